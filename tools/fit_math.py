@@ -1,0 +1,183 @@
+"""Derives the coefficients of the inlined math functions (see docs/math.md).
+
+    python tools/fit_math.py | clang-format-22 > lib/Conversion/Math/Coefficients.h
+
+Every table minimises the worst relative error of the finished function, not of the polynomial
+inside it. Needs mpmath and numpy.
+"""
+
+from decimal import Decimal, getcontext
+
+import mpmath as mp
+import numpy as np
+
+# The normal equations square the condition number of an already bad monomial basis.
+mp.mp.dps = getcontext().prec = 120
+SAMPLES = 200
+REWEIGHTINGS = 60
+GUARD = "LLVMJIT_CONVERSION_MATH_COEFFICIENTS_H"
+FORMATS = {"F32": np.float32, "F64": np.float64}
+
+
+def decimals(values):
+    """Converts to an array of Decimal, whose arithmetic is much faster than mpmath's."""
+    return np.vectorize(lambda v: Decimal(str(v)), otypes=[object])(np.array(values, dtype=object))
+
+
+def nodes(low, high):
+    """Chebyshev nodes: dense near the ends, where the error of a best fit swings fastest."""
+    angles = (mp.pi * (i + 0.5) / SAMPLES for i in range(SAMPLES))
+    return [low + (high - low) * (1 - mp.cos(angle)) / 2 for angle in angles]
+
+
+def least_squares(rows, targets, weights):
+    weighted = rows.T * weights
+    system = np.column_stack([weighted @ rows, weighted @ targets])
+    for i in range(len(system)):
+        system[i] /= system[i, i]
+        for j in range(len(system)):
+            if j != i:
+                system[j] -= system[j, i] * system[i]
+    return system[:, -1]
+
+
+def minimax(rows, targets, dtype, denominator=lambda c: 1):
+    """Returns the c of type `dtype` that minimises max |(rows c - targets) / denominator(c)|.
+
+    Lawson's iteration: solve by least squares, raise each sample's weight in proportion to its
+    error, repeat. A rational fit stays linear by using the previous round's denominator. The
+    coefficients are then rounded one at a time, so that the later ones make up for the earlier.
+    """
+    rows, targets = decimals(rows), decimals(targets)
+    weights, scale = decimals([1] * SAMPLES), 1
+    for step in range(REWEIGHTINGS):
+        c = least_squares(rows, targets, weights / scale**2)
+        scale = denominator(c)
+        # The first rounds only let the denominator settle.
+        if step >= 5:
+            weights *= abs((rows @ c - targets) / scale)
+            weights /= weights.sum()
+    for i in range(len(c)):
+        c[i:] = least_squares(rows[:, i:], targets - rows[:, :i] @ c[:i], weights / scale**2)
+        c[i] = Decimal(float(dtype(c[i])))
+    return [float(v) for v in c], float(max(abs((rows @ c - targets) / denominator(c))))
+
+
+def polynomial(function, interval, head, powers, dtype):
+    """Fits function(x) = head(x) + sum(c[i] * x ** powers[i])."""
+    xs = nodes(*interval)
+    ys = [function(x) for x in xs]
+    rows = [[x**k / y for k in powers] for x, y in zip(xs, ys)]
+    return minimax(rows, [1 - head(x) / y for x, y in zip(xs, ys)], dtype)
+
+
+def saturating(function, limit, p_terms, r_terms, dtype):
+    """Fits function(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x)."""
+    # At the limit the result is 1 whatever the coefficients: an error there would stall the fit.
+    xs = nodes(0, 0.99 * limit)
+    ys = [function(x) for x in xs]
+    p_basis = [[x ** (k + 2) for k in range(p_terms)] for x in xs]
+    r_basis = [[(limit - x) * x**k for k in range(r_terms)] for x in xs]
+    rows = [[v * (1 - 1 / y) for v in p] + r for p, r, y in zip(p_basis, r_basis, ys)]
+    targets = [x * (1 / y - 1) for x, y in zip(xs, ys)]
+    basis, head = decimals([p + r for p, r in zip(p_basis, r_basis)]), decimals(xs)
+    c, error = minimax(rows, targets, dtype, lambda c: head + basis @ c)
+    return c[:p_terms], c[p_terms:], error
+
+
+def rational(function, limit, p_terms, q_terms):
+    """Fits function(x) = P(x) / Q(x) on [0, limit], where P(0) = Q(0) = 1."""
+    xs = nodes(0, limit)
+    ys = [function(x) for x in xs]
+    q_basis = [[x**k for k in range(1, q_terms)] for x in xs]
+    rows = [
+        [x**k / y for k in range(1, p_terms)] + [-v for v in q] for x, y, q in zip(xs, ys, q_basis)
+    ]
+    basis, split = decimals(q_basis), p_terms - 1
+    c, error = minimax(rows, [1 - 1 / y for y in ys], np.float64, lambda c: 1 + basis @ c[split:])
+    return [1.0] + c[:split], [1.0] + c[split:], error
+
+
+def print_table(name, coefficients, error):
+    values = ", ".join(repr(c) for c in coefficients)
+    print(f"// Relative error {error:.1e}.\ninline constexpr double {name}[] = {{{values}}};")
+
+
+def print_polynomials(formula, function, interval, head, first, step, **term_counts):
+    """Prints one table per keyword, whose last three letters name the format."""
+    print(f"\n/// {formula}")
+    for name, count in term_counts.items():
+        powers = range(first, first + step * count, step)
+        print_table(name, *polynomial(function, interval, head, powers, FORMATS[name[-3:]]))
+
+
+def print_saturating(name, function, **shapes):
+    print(f"\n/// {name}(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x).")
+    for suffix, (limit, p_terms, r_terms) in shapes.items():
+        p, r, error = saturating(function, limit, p_terms, r_terms, FORMATS[suffix])
+        print(f"inline constexpr double {name}Limit{suffix} = {limit};")
+        print_table(f"{name}P{suffix}", p, error)
+        print_table(f"{name}R{suffix}", r, error)
+
+
+def print_split(name, value):
+    print(f"\n/// {name} as a sum of three numbers, each the rounded remainder of those before it.")
+    for suffix, dtype in FORMATS.items():
+        parts = []
+        for _ in range(3):
+            parts.append(float(dtype(float(value - mp.fsum(parts)))))
+        print(f"inline constexpr double {name}{suffix}[] = {{{', '.join(map(repr, parts))}}};")
+
+
+def log_ratio(s):
+    return mp.log((1 + s) / (1 - s))
+
+
+# Intervals are a little wider than in theory, since the reductions round their quotients.
+HALF_LN2 = (-0.3467, 0.3467)
+MANTISSA = (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1)
+MANTISSA_RATIO = (0, 0.1716)
+
+# fmt: off
+def print_tables():
+    print_split("ln2", mp.log(2))
+    print_split("pi", mp.pi)
+    print_polynomials("exp(r) = 1 + r P(r)", mp.exp, HALF_LN2, lambda r: 1, 1, 1,
+                      expF32=5, expF64=11)
+    print_polynomials("2^r = 1 + r P(r)", lambda r: 2**r, (-0.5, 0.5), lambda r: 1, 1, 1,
+                      exp2F32=5, exp2F64=11, exp2ShortF64=7)
+    print_polynomials("expm1(r) = r + r^2 P(r)", mp.expm1, HALF_LN2, lambda r: r, 2, 1,
+                      expm1F32=5, expm1F64=11)
+    print_polynomials("log(1 + f) = f + f^2 P(f)", mp.log1p, MANTISSA, lambda f: f, 2, 1,
+                      logF32=8)
+    print_polynomials("log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2)", log_ratio, MANTISSA_RATIO,
+                      lambda s: 2 * s, 3, 2, logRatioF64=7, logRatioShortF64=4)
+    print_polynomials("log((1 + s) / (1 - s)) = 2 s + 2/3 s^3 + s^5 P(s^2)", log_ratio,
+                      MANTISSA_RATIO, lambda s: 2 * s + 2 * s**3 / 3, 5, 2, logRatioLongF64=8)
+    print_polynomials("sin(r) = r + r^3 P(r^2)", mp.sin, (0, 1.58), lambda r: r, 3, 2,
+                      sinF32=4, sinF64=8)
+    print_polynomials("tan(r) = r + r^3 P(r^2)", mp.tan, (0, 0.795), lambda r: r, 3, 2,
+                      tanF32=7, tanF64=15)
+    print_polynomials("atan(r) = r + r^3 P(r^2)", mp.atan, (0, 1), lambda r: r, 3, 2,
+                      atanF32=8, atanF64=20)
+    print_polynomials("asin(r) = r + r^3 P(r^2)", mp.asin, (0, 0.5), lambda r: r, 3, 2,
+                      asinF32=5, asinF64=12)
+    print_polynomials("tanh(r) = r + r^3 P(r^2)", mp.tanh, (0, 0.1734), lambda r: r, 3, 2,
+                      tanhF32=2, tanhF64=6)
+    # At the limits erf is within one ULP of 1. Check any other term counts with a sweep: some
+    # give a fit whose terms cancel, which the error printed here does not show.
+    print_saturating("erf", mp.erf, F32=(3.875, 6, 6), F64=(5.9375, 24, 8))
+    print("\n/// erfc(x) = exp(-x^2) P(x) / Q(x), up to where it rounds to an f32 zero.")
+    print("inline constexpr double erfcLimitF32 = 10.125;")
+    p, q, error = rational(lambda x: mp.erfc(x) * mp.exp(x * x), 10.125, 5, 6)
+    print_table("erfcPShortF64", p, error)
+    print_table("erfcQShortF64", q, error)
+# fmt: on
+
+
+if __name__ == "__main__":
+    print("// Coefficients of the inlined math functions, lowest degree first.")
+    print("// Generated by tools/fit_math.py: edit that script, not this file.\n")
+    print(f"#ifndef {GUARD}\n#define {GUARD}\n\nnamespace llvmjit::inlined::tables {{")
+    print_tables()
+    print(f"\n}} // namespace llvmjit::inlined::tables\n\n#endif // {GUARD}")
