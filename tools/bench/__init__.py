@@ -1,0 +1,1 @@
+"""The benchmark: llvmjit beside eager and Inductor. Run it with `tools/dev bench`."""
