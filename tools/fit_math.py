@@ -85,17 +85,19 @@ def saturating(function, limit, p_terms, r_terms, dtype):
     return c[:p_terms], c[p_terms:], error
 
 
-def rational(function, limit, p_terms, q_terms):
-    """Fits function(x) = P(x) / Q(x) on [0, limit], where P(0) = Q(0) = 1."""
+def rational(function, limit, head, p_terms, q_terms, dtype):
+    """Fits function(x) = head(x) + x P(x) / Q(x) on [0, limit], where Q(0) = 1."""
     xs = nodes(0, limit)
     ys = [function(x) for x in xs]
+    targets = [1 - head(x) / y for x, y in zip(xs, ys)]
     q_basis = [[x**k for k in range(1, q_terms)] for x in xs]
     rows = [
-        [x**k / y for k in range(1, p_terms)] + [-v for v in q] for x, y, q in zip(xs, ys, q_basis)
+        [x ** (k + 1) / y for k in range(p_terms)] + [-target * v for v in q]
+        for x, y, target, q in zip(xs, ys, targets, q_basis)
     ]
-    basis, split = decimals(q_basis), p_terms - 1
-    c, error = minimax(rows, [1 - 1 / y for y in ys], np.float64, lambda c: 1 + basis @ c[split:])
-    return [1.0] + c[:split], [1.0] + c[split:], error
+    basis = decimals(q_basis)
+    c, error = minimax(rows, targets, dtype, lambda c: 1 + basis @ c[p_terms:])
+    return c[:p_terms], [1.0] + c[p_terms:], error
 
 
 def print_table(name, coefficients, error):
@@ -111,13 +113,23 @@ def print_polynomials(formula, function, interval, head, first, step, **term_cou
         print_table(name, *polynomial(function, interval, head, powers, FORMATS[name[-3:]]))
 
 
-def print_saturating(name, function, **shapes):
-    print(f"\n/// {name}(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x).")
+def print_erf(**shapes):
+    print("\n/// erf(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x).")
     for suffix, (limit, p_terms, r_terms) in shapes.items():
-        p, r, error = saturating(function, limit, p_terms, r_terms, FORMATS[suffix])
-        print(f"inline constexpr double {name}Limit{suffix} = {limit};")
-        print_table(f"{name}P{suffix}", p, error)
-        print_table(f"{name}R{suffix}", r, error)
+        p, r, error = saturating(mp.erf, limit, p_terms, r_terms, FORMATS[suffix])
+        print(f"inline constexpr double erfLimit{suffix} = {limit};")
+        print_table(f"erfP{suffix}", p, error)
+        print_table(f"erfR{suffix}", r, error)
+
+
+def print_erfc(**shapes):
+    print("\n/// erfc(x) = exp(-x^2) / (1 + 1.75 x + x P(x) / Q(x)), until it underflows.")
+    for suffix, (limit, p_terms, q_terms) in shapes.items():
+        p, q, error = rational(
+            erfc_divisor, limit, lambda x: 1 + 1.75 * x, p_terms, q_terms, FORMATS[suffix]
+        )
+        print_table(f"erfcP{suffix}", p, error)
+        print_table(f"erfcQ{suffix}", q, error)
 
 
 def print_split(name, value):
@@ -127,6 +139,10 @@ def print_split(name, value):
         for _ in range(3):
             parts.append(float(dtype(float(value - mp.fsum(parts)))))
         print(f"inline constexpr double {name}{suffix}[] = {{{', '.join(map(repr, parts))}}};")
+
+
+def erfc_divisor(x):
+    return mp.exp(-x * x) / mp.erfc(x)
 
 
 def log_ratio(s):
@@ -166,12 +182,8 @@ def print_tables():
                       tanhF32=2, tanhF64=6)
     # At the limits erf is within one ULP of 1. Check any other term counts with a sweep: some
     # give a fit whose terms cancel, which the error printed here does not show.
-    print_saturating("erf", mp.erf, F32=(3.875, 6, 6), F64=(5.9375, 24, 8))
-    print("\n/// erfc(x) = exp(-x^2) P(x) / Q(x), up to where it rounds to an f32 zero.")
-    print("inline constexpr double erfcLimitF32 = 10.125;")
-    p, q, error = rational(lambda x: mp.erfc(x) * mp.exp(x * x), 10.125, 5, 6)
-    print_table("erfcPShortF64", p, error)
-    print_table("erfcQShortF64", q, error)
+    print_erf(F32=(3.875, 6, 6), F64=(5.90625, 24, 8))
+    print_erfc(F32=(10.125, 5, 5), F64=(27.25, 11, 11))
 # fmt: on
 
 

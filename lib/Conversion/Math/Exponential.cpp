@@ -73,6 +73,11 @@ Real subtractLn2s(Real x, Real n) {
 
 Real expReduced(Real r) { return fma(polynomial(r, r.pick(expF32, expF64)), r, 1); }
 
+Real expm1Reduced(Real r) {
+  Real p = polynomial(r, r.pick(expm1F32, expm1F64));
+  return fma(r * r, p, r);
+}
+
 Real exp2With(Real x, llvm::ArrayRef<double> coefficients) {
   PowerOfTwo power(x, 1);
   Real r = power.x - power.n;
@@ -85,9 +90,7 @@ Real quarterExp(Real x, double offset) {
   x = atMost(x, x.pick(89.5, 710.5));
   double shift = roundingShift(x) + x.exponentBias() - 2;
   Real shifted = fma(x, log2e, shift);
-  Real r = subtractLn2s(x, shifted - shift);
-  Real p = polynomial(r, r.pick(expm1F32, expm1F64));
-  p = fma(r * r, p, r);
+  Real p = expm1Reduced(subtractLn2s(x, shifted - shift));
   Real scale = asReal(asBits(shifted) << x.mantissaBits());
   return fma(p, scale, offset == 0 ? scale : scale - offset / 4);
 }
@@ -103,8 +106,9 @@ Real powMagnitude(Real x, Real y) {
     return toF32(exp2With(toF64(y) * logarithm, exp2ShortF64));
   }
   Extended logarithm = logExtended(x);
-  Real high = y * logarithm.high;
-  Real low = fma(y, logarithm.low, fma(y, logarithm.high, -high));
+  auto [high, low] = exactProduct(y, logarithm.high);
+  low = fma(y, logarithm.low, low);
+  // Where the result is zero or infinite anyway, the low part may be huge or NaN.
   low = select(abs(high) < 1000, low, 0);
   PowerOfTwo power(high, log2e);
   return power.times(expReduced(subtractLn2s(power.x, power.n) + low));
@@ -164,13 +168,16 @@ Real erf(Real x) {
 }
 
 Real erfc(Real x) {
-  if (!x.isF32())
-    return callLibm("erfc", x);
-  // In f64 the square is exact; its rounding in f32 would cost a hundred ULP.
-  Real a = toF64(atMost(abs(x), erfcLimitF32));
-  Real gaussian = exp2With(a * a * -log2e, exp2ShortF64);
-  Real numerator = gaussian * polynomial(a, erfcPShortF64);
-  Real tail = toF32(numerator / polynomial(a, erfcQShortF64));
+  // The clamp is far enough out for PowerOfTwo to reach zero without an underflow.
+  Real a = atMost(abs(x), x.pick(14, 38));
+  // The exponential would magnify the rounding of the square hundreds of times.
+  Extended exponent = exactProduct(-a, a);
+  PowerOfTwo power(exponent.high, log2e);
+  Real gaussian = expm1Reduced(subtractLn2s(power.x, power.n) + exponent.low) + 1;
+  // The ratio is at most a fifth of the divisor, which damps its rounding errors.
+  Real p = polynomial(a, x.pick(erfcPF32, erfcPF64));
+  Real ratio = p / polynomial(a, x.pick(erfcQF32, erfcQF64));
+  Real tail = power.times(gaussian / fma(a, 1.75, fma(a, ratio, 1)));
   Real reflected = 2 - tail;
   return select(x < 0, reflected, tail);
 }

@@ -12,14 +12,26 @@ namespace llvmjit::inlined {
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
 
-/// Adding this to a number of magnitude below 2^22 rounds it to an integer, and leaves that
-/// integer in the low bits of the sum's encoding.
+/// Adding this to a number of magnitude below 2^22 (f64: 2^51) rounds it to an integer, and leaves
+/// that integer in the low bits of the sum's encoding.
 inline double roundingShift(Real like) { return like.pick(0x1.8p23, 0x1.8p52); }
 
 /// The unevaluated sum `high + low`, which carries about twice the precision of its format.
 struct Extended {
   Real high, low;
 };
+
+/// a + b, exactly, if `a` is zero or has the larger exponent.
+inline Extended exactSum(Real a, Real b) {
+  Real high = a + b;
+  return {high, (a - high) + b};
+}
+
+/// a * b, exactly, barring overflow and underflow.
+inline Extended exactProduct(Real a, Real b) {
+  Real high = a * b;
+  return {high, fma(a, b, -high)};
+}
 
 // Exponential.cpp
 Real exp(Real x);

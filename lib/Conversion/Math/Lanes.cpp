@@ -72,6 +72,27 @@ Value callScalar(OpBuilder &builder, Location loc, StringRef name, Value x) {
   return func::CallOp::create(builder, loc, symbol, type, x).getResult(0);
 }
 
+/// A loop rather than a call per lane, to keep a path that rarely runs small.
+Real callEachLane(StringRef name, Real x) {
+  OpBuilder &builder = x.emitter->builder;
+  Location loc = x.emitter->loc;
+  auto type = dyn_cast<VectorType>(x.value.getType());
+  if (!type)
+    return {x.emitter, callScalar(builder, loc, name, x.value)};
+
+  Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
+  Value lanes = arith::ConstantIndexOp::create(builder, loc, type.getNumElements());
+  Value one = arith::ConstantIndexOp::create(builder, loc, 1);
+  auto loop = scf::ForOp::create(builder, loc, zero, lanes, one, x.value);
+  auto body = OpBuilder::atBlockBegin(loop.getBody());
+  OpFoldResult lane = loop.getInductionVar();
+  Value input = vector::ExtractOp::create(body, loc, x.value, lane);
+  Value output = callScalar(body, loc, name, input);
+  Value updated = vector::InsertOp::create(body, loc, output, loop.getRegionIterArg(0), lane);
+  scf::YieldOp::create(body, loc, updated);
+  return {x.emitter, loop.getResult(0)};
+}
+
 } // namespace
 
 Bits Bits::constant(int64_t number) const {
@@ -152,6 +173,7 @@ Bits operator+(Bits a, int64_t b) { return withConstant<arith::AddIOp>(a, b); }
 Bits operator-(Bits a, Bits b) { return emit<arith::SubIOp, Bits>(a.emitter, a.value, b.value); }
 Bits operator&(Bits a, int64_t b) { return withConstant<arith::AndIOp>(a, b); }
 Bits operator^(Bits a, Bits b) { return emit<arith::XOrIOp, Bits>(a.emitter, a.value, b.value); }
+Bits unsignedMin(Bits a, int64_t b) { return withConstant<arith::MinUIOp>(a, b); }
 Bits operator<<(Bits a, int count) { return withConstant<arith::ShLIOp>(a, count); }
 Bits operator>>(Bits a, int count) { return withConstant<arith::ShRSIOp>(a, count); }
 
@@ -187,26 +209,6 @@ Real toF32(Real f64) {
   return emit<arith::TruncFOp, Real>(f64.emitter, type, f64.value);
 }
 
-Real callLibm(StringRef name, Real x) {
-  OpBuilder &builder = x.emitter->builder;
-  Location loc = x.emitter->loc;
-  auto type = dyn_cast<VectorType>(x.value.getType());
-  if (!type)
-    return {x.emitter, callScalar(builder, loc, name, x.value)};
-
-  Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
-  Value lanes = arith::ConstantIndexOp::create(builder, loc, type.getNumElements());
-  Value one = arith::ConstantIndexOp::create(builder, loc, 1);
-  auto loop = scf::ForOp::create(builder, loc, zero, lanes, one, x.value);
-  auto body = OpBuilder::atBlockBegin(loop.getBody());
-  OpFoldResult lane = loop.getInductionVar();
-  Value input = vector::ExtractOp::create(body, loc, x.value, lane);
-  Value output = callScalar(body, loc, name, input);
-  Value updated = vector::InsertOp::create(body, loc, output, loop.getRegionIterArg(0), lane);
-  scf::YieldOp::create(body, loc, updated);
-  return {x.emitter, loop.getResult(0)};
-}
-
 Real callLibmWhere(Mask rare, StringRef name, Real x, Real usual) {
   OpBuilder &builder = x.emitter->builder;
   Location loc = x.emitter->loc;
@@ -221,7 +223,7 @@ Real callLibmWhere(Mask rare, StringRef name, Real x, Real usual) {
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(branch.thenBlock());
   // The other lanes keep their usual result, so that no lane depends on its neighbours.
-  scf::YieldOp::create(builder, loc, select(rare, callLibm(name, x), usual).value);
+  scf::YieldOp::create(builder, loc, select(rare, callEachLane(name, x), usual).value);
   builder.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(builder, loc, usual.value);
   return {x.emitter, branch.getResult(0)};

@@ -99,6 +99,7 @@ Bits operator-(Bits a, Bits b);
 inline Bits operator-(Bits a, int64_t b) { return a - a.constant(b); }
 Bits operator&(Bits a, int64_t b);
 Bits operator^(Bits a, Bits b);
+Bits unsignedMin(Bits a, int64_t b);
 Bits operator<<(Bits a, int count);
 /// Shifts in copies of the sign bit.
 Bits operator>>(Bits a, int count);
@@ -112,10 +113,8 @@ Real toReal(Bits a, Real like);
 Real toF64(Real f32);
 Real toF32(Real f64);
 
-/// Calls libm's `name` (`name` + "f" for f32) on each lane.
-Real callLibm(llvm::StringRef name, Real x);
-/// Returns libm's result in the `rare` lanes and `usual` in the others. When no lane is rare, it
-/// costs one branch.
+/// Returns the result of libm's `name` (`name` + "f" for f32) in the `rare` lanes, and `usual` in
+/// the others. When no lane is rare, it costs one branch.
 Real callLibmWhere(Mask rare, llvm::StringRef name, Real x, Real usual);
 
 } // namespace llvmjit::inlined

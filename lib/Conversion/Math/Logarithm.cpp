@@ -60,11 +60,12 @@ Real logReduced(Real f) {
 
 /// Corrects a logarithm of `x` where `x` is zero, negative, infinite or NaN.
 Real withSpecialCases(Real x, Real logarithm) {
-  // This difference is no more than the logarithm for finite x, and is x for infinity and NaN.
-  Real floor = x - x.pick(std::numeric_limits<float>::max(), std::numeric_limits<double>::max());
-  logarithm = atLeast(floor, logarithm);
-  logarithm = select(x == 0, -infinity, logarithm);
-  return select(x < 0, notANumber, logarithm);
+  // Read as unsigned, the encodings of negative numbers lie above that of NaN.
+  Real nonNegative = asReal(unsignedMin(asBits(x), x.encode(notANumber)));
+  // This difference is no more than the logarithm for finite x, and keeps infinity and NaN.
+  double largest = x.pick(std::numeric_limits<float>::max(), std::numeric_limits<double>::max());
+  logarithm = atLeast(nonNegative - largest, logarithm);
+  return select(x == 0, -infinity, logarithm);
 }
 
 /// log(1 + x), plus ln(2) in the `doubled` lanes. The sign of a zero result is not kept.
@@ -83,17 +84,6 @@ Real log1pDoubled(Real x, const Mask *doubled) {
 Real logOfHyperbolicSum(Real x, Real excess) {
   Mask large = x > 0x1p60;
   return log1pDoubled(select(large, x, excess), &large);
-}
-
-/// a + b, exactly, if `a` is zero or has the larger exponent.
-Extended exactSum(Real a, Real b) {
-  Real high = a + b;
-  return {high, (a - high) + b};
-}
-
-Extended exactProduct(Real a, Real b) {
-  Real high = a * b;
-  return {high, fma(a, b, -high)};
 }
 
 } // namespace

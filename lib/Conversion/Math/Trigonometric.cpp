@@ -40,7 +40,10 @@ Real withLargeArguments(llvm::StringRef name, Real x, Real magnitude, Real usual
 }
 
 /// sin(r) for |r| up to pi/2.
-Real sinReduced(Real r) { return oddSeries(r, r * r, r.pick(sinF32, sinF64)); }
+Real sinReduced(Real r) {
+  // Rounding can overshoot 1, which would make acos(cos(x)) or sqrt(1 - sin(x)^2) NaN.
+  return atLeast(atMost(oddSeries(r, r * r, r.pick(sinF32, sinF64)), 1), -1);
+}
 
 /// The angle of the point (x, y) in the first quadrant, given min(x, y) / max(x, y).
 Real firstQuadrantAngle(Real ratio, Mask steep) {
