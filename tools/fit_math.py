@@ -6,31 +6,40 @@ Every table minimises the worst relative error of the finished function, not of 
 inside it. Needs mpmath and numpy.
 """
 
+from collections.abc import Callable
 from decimal import Decimal, getcontext
+from typing import Any
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped, unused-ignore]
 import numpy as np
+
+Number = Any  # An mpmath number, or anything that converts to one.
+Array = Any  # Nested lists or a numpy array of numbers.
+Function = Callable[[Number], Number]
+Format = Callable[[Any], Any]  # Rounds to f32 or f64.
+Table = list[float]
+Shape = tuple[float, int, int]  # The interval's end, and the term counts of two polynomials.
 
 # The normal equations square the condition number of an already bad monomial basis.
 mp.mp.dps = getcontext().prec = 120
 SAMPLES = 200
 REWEIGHTINGS = 60
 GUARD = "LLVMJIT_CONVERSION_MATH_COEFFICIENTS_H"
-FORMATS = {"F32": np.float32, "F64": np.float64}
+FORMATS: dict[str, Format] = {"F32": np.float32, "F64": np.float64}
 
 
-def decimals(values):
+def decimals(values: Array) -> Array:
     """Converts to an array of Decimal, whose arithmetic is much faster than mpmath's."""
     return np.vectorize(lambda v: Decimal(str(v)), otypes=[object])(np.array(values, dtype=object))
 
 
-def nodes(low, high):
+def nodes(low: Number, high: Number) -> list[Number]:
     """Chebyshev nodes: dense near the ends, where the error of a best fit swings fastest."""
     angles = (mp.pi * (i + 0.5) / SAMPLES for i in range(SAMPLES))
     return [low + (high - low) * (1 - mp.cos(angle)) / 2 for angle in angles]
 
 
-def least_squares(rows, targets, weights):
+def least_squares(rows: Array, targets: Array, weights: Array) -> Array:
     weighted = rows.T * weights
     system = np.column_stack([weighted @ rows, weighted @ targets])
     for i in range(len(system)):
@@ -41,7 +50,9 @@ def least_squares(rows, targets, weights):
     return system[:, -1]
 
 
-def minimax(rows, targets, dtype, denominator=lambda c: 1):
+def minimax(
+    rows: Array, targets: Array, dtype: Format, denominator: Function = lambda c: 1
+) -> tuple[Table, float]:
     """Returns the c of type `dtype` that minimises max |(rows c - targets) / denominator(c)|.
 
     Lawson's iteration: solve by least squares, raise each sample's weight in proportion to its
@@ -63,57 +74,75 @@ def minimax(rows, targets, dtype, denominator=lambda c: 1):
     return [float(v) for v in c], float(max(abs((rows @ c - targets) / denominator(c))))
 
 
-def polynomial(function, interval, head, powers, dtype):
+def polynomial(
+    function: Function,
+    interval: tuple[Number, Number],
+    head: Function,
+    powers: range,
+    dtype: Format,
+) -> tuple[Table, float]:
     """Fits function(x) = head(x) + sum(c[i] * x ** powers[i])."""
     xs = nodes(*interval)
     ys = [function(x) for x in xs]
-    rows = [[x**k / y for k in powers] for x, y in zip(xs, ys)]
-    return minimax(rows, [1 - head(x) / y for x, y in zip(xs, ys)], dtype)
+    rows = [[x**k / y for k in powers] for x, y in zip(xs, ys, strict=True)]
+    return minimax(rows, [1 - head(x) / y for x, y in zip(xs, ys, strict=True)], dtype)
 
 
-def saturating(function, limit, p_terms, r_terms, dtype):
+def saturating(
+    function: Function, limit: float, p_terms: int, r_terms: int, dtype: Format
+) -> tuple[Table, Table, float]:
     """Fits function(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x)."""
     # At the limit the result is 1 whatever the coefficients: an error there would stall the fit.
     xs = nodes(0, 0.99 * limit)
     ys = [function(x) for x in xs]
     p_basis = [[x ** (k + 2) for k in range(p_terms)] for x in xs]
     r_basis = [[(limit - x) * x**k for k in range(r_terms)] for x in xs]
-    rows = [[v * (1 - 1 / y) for v in p] + r for p, r, y in zip(p_basis, r_basis, ys)]
-    targets = [x * (1 / y - 1) for x, y in zip(xs, ys)]
-    basis, head = decimals([p + r for p, r in zip(p_basis, r_basis)]), decimals(xs)
+    rows = [[v * (1 - 1 / y) for v in p] + r for p, r, y in zip(p_basis, r_basis, ys, strict=True)]
+    targets = [x * (1 / y - 1) for x, y in zip(xs, ys, strict=True)]
+    basis, head = decimals([p + r for p, r in zip(p_basis, r_basis, strict=True)]), decimals(xs)
     c, error = minimax(rows, targets, dtype, lambda c: head + basis @ c)
     return c[:p_terms], c[p_terms:], error
 
 
-def rational(function, limit, head, p_terms, q_terms, dtype):
+def rational(
+    function: Function, limit: float, head: Function, p_terms: int, q_terms: int, dtype: Format
+) -> tuple[Table, Table, float]:
     """Fits function(x) = head(x) + x P(x) / Q(x) on [0, limit], where Q(0) = 1."""
     xs = nodes(0, limit)
     ys = [function(x) for x in xs]
-    targets = [1 - head(x) / y for x, y in zip(xs, ys)]
+    targets = [1 - head(x) / y for x, y in zip(xs, ys, strict=True)]
     q_basis = [[x**k for k in range(1, q_terms)] for x in xs]
     rows = [
         [x ** (k + 1) / y for k in range(p_terms)] + [-target * v for v in q]
-        for x, y, target, q in zip(xs, ys, targets, q_basis)
+        for x, y, target, q in zip(xs, ys, targets, q_basis, strict=True)
     ]
     basis = decimals(q_basis)
     c, error = minimax(rows, targets, dtype, lambda c: 1 + basis @ c[p_terms:])
-    return c[:p_terms], [1.0] + c[p_terms:], error
+    return c[:p_terms], [1.0, *c[p_terms:]], error
 
 
-def print_table(name, coefficients, error):
+def print_table(name: str, coefficients: Table, error: float) -> None:
     values = ", ".join(repr(c) for c in coefficients)
     print(f"// Relative error {error:.1e}.\ninline constexpr double {name}[] = {{{values}}};")
 
 
-def print_polynomials(formula, function, interval, head, first, step, **term_counts):
-    """Prints one table per keyword, whose last three letters name the format."""
+def print_polynomials(
+    formula: str,
+    function: Function,
+    interval: tuple[Number, Number],
+    head: Function,
+    first: int,
+    step: int,
+    **term_counts: int,
+) -> None:
+    """Prints a table per keyword, which ends in its format; powers are first, first + step, ..."""
     print(f"\n/// {formula}")
     for name, count in term_counts.items():
         powers = range(first, first + step * count, step)
         print_table(name, *polynomial(function, interval, head, powers, FORMATS[name[-3:]]))
 
 
-def print_erf(**shapes):
+def print_erf(**shapes: Shape) -> None:
     print("\n/// erf(x) = N / (N + (limit - x) R(x)), where N = x + x^2 P(x).")
     for suffix, (limit, p_terms, r_terms) in shapes.items():
         p, r, error = saturating(mp.erf, limit, p_terms, r_terms, FORMATS[suffix])
@@ -122,7 +151,7 @@ def print_erf(**shapes):
         print_table(f"erfR{suffix}", r, error)
 
 
-def print_erfc(**shapes):
+def print_erfc(**shapes: Shape) -> None:
     print("\n/// erfc(x) = exp(-x^2) / (1 + 1.75 x + x P(x) / Q(x)), until it underflows.")
     for suffix, (limit, p_terms, q_terms) in shapes.items():
         p, q, error = rational(
@@ -132,20 +161,20 @@ def print_erfc(**shapes):
         print_table(f"erfcQ{suffix}", q, error)
 
 
-def print_split(name, value):
+def print_split(name: str, value: Number) -> None:
     print(f"\n/// {name} as a sum of three numbers, each the rounded remainder of those before it.")
     for suffix, dtype in FORMATS.items():
-        parts = []
+        parts: Table = []
         for _ in range(3):
             parts.append(float(dtype(float(value - mp.fsum(parts)))))
         print(f"inline constexpr double {name}{suffix}[] = {{{', '.join(map(repr, parts))}}};")
 
 
-def erfc_divisor(x):
+def erfc_divisor(x: Number) -> Number:
     return mp.exp(-x * x) / mp.erfc(x)
 
 
-def log_ratio(s):
+def log_ratio(s: Number) -> Number:
     return mp.log((1 + s) / (1 - s))
 
 
@@ -154,8 +183,9 @@ HALF_LN2 = (-0.3467, 0.3467)
 MANTISSA = (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1)
 MANTISSA_RATIO = (0, 0.1716)
 
+
 # fmt: off
-def print_tables():
+def print_tables() -> None:
     print_split("ln2", mp.log(2))
     print_split("pi", mp.pi)
     print_polynomials("exp(r) = 1 + r P(r)", mp.exp, HALF_LN2, lambda r: 1, 1, 1,
