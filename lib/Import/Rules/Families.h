@@ -1,0 +1,20 @@
+// The families of rules, one per source file.
+#pragma once
+
+#include "../Rule.h"
+
+namespace llvmjit::importer {
+
+void addActivationRules(RuleTable &rules);
+void addArithmeticRules(RuleTable &rules);
+void addDataMovementRules(RuleTable &rules);
+void addFactoryRules(RuleTable &rules);
+void addIndexingRules(RuleTable &rules);
+void addLossRules(RuleTable &rules);
+void addNormalizationRules(RuleTable &rules);
+void addPointwiseRules(RuleTable &rules);
+void addPoolingRules(RuleTable &rules);
+void addReductionRules(RuleTable &rules);
+void addResizingRules(RuleTable &rules);
+
+} // namespace llvmjit::importer

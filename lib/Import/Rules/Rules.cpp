@@ -1,0 +1,21 @@
+// Gathers the rules of every family.
+
+#include "Families.h"
+
+namespace llvmjit::importer {
+
+void addRules(RuleTable &rules) {
+  addActivationRules(rules);
+  addArithmeticRules(rules);
+  addDataMovementRules(rules);
+  addFactoryRules(rules);
+  addIndexingRules(rules);
+  addLossRules(rules);
+  addNormalizationRules(rules);
+  addPointwiseRules(rules);
+  addPoolingRules(rules);
+  addReductionRules(rules);
+  addResizingRules(rules);
+}
+
+} // namespace llvmjit::importer
