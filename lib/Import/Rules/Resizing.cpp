@@ -21,6 +21,9 @@ struct Axis {
   std::optional<double> factor;
 };
 
+/// The `.vec` overloads have their own name for it.
+const char *inputName(const Op &op) { return op.has("input") ? "input" : "self"; }
+
 /// As `compute_output_size`. The float product is exact for a short binary fraction.
 Expr scaledSize(const Op &op, const Expr &size, double factor) {
   constexpr int64_t unit = 1024;
@@ -50,7 +53,7 @@ std::vector<Axis> resizedAxes(const Op &op, const Val &x) {
 
 Rule resizeRule(Val (*resize)(const Op &, const Val &, const Axis &)) {
   return [=](Op &op) {
-    Val x = op.tensor(op.has("input") ? "input" : "self");
+    Val x = op.tensor(inputName(op));
     for (const Axis &axis : resizedAxes(op, x))
       x = resize(op, x, axis);
     return x;
@@ -67,7 +70,7 @@ Val sample(const Val &x, const Axis &axis, const Expr &position, const Val &indi
   return x.reindex(sizes, map, {appendUnitDims(indices, x.rank() - 1 - axis.dim)});
 }
 
-/// `x` at the whole floats `positions`, clamped to the input.
+/// `x` at the float `positions`, truncated and clamped to the input.
 Val sampleClamped(const Val &x, const Axis &axis, const Val &positions) {
   Val last = x.emitter().integer(axis.from - 1);
   return sample(x, axis, Expr::index(0), atMost(atLeast(positions.to(DType::I64), 0), last));
@@ -84,6 +87,11 @@ Val stepOf(const Op &op, const Axis &axis, DType type) {
   return op.emitter.integer(axis.from, type) / op.emitter.integer(axis.to, type);
 }
 
+/// As `area_pixel_compute_source_index`, which eager's compiler contracts into an fma.
+Val centrePositions(const Op &op, const Axis &axis, DType type) {
+  return fma(stepOf(op, axis, type), outputPositions(op, axis, type) + 0.5, -0.5);
+}
+
 //===-- Nearest -------------------------------------------------------------------------------===//
 
 /// How often each pixel is repeated, if the float arithmetic comes to just that.
@@ -96,30 +104,52 @@ std::optional<int64_t> repetitions(const Op &op, const Axis &axis) {
   return std::nullopt;
 }
 
+/// As `_use_vectorized_kernel_cond_2d` and `_3d`. A 0-d boolean, so that sizes need no guard.
+Val usesChannelsLastKernel(const Op &op) {
+  Val x = op.tensor(inputName(op));
+  Dims order = dimRange(1, x.rank());
+  order[0] = 0;
+  order.push_back(1);
+  Exprs dense = denseStrides(x.sizes(), order);
+  bool isChannelsLast = x.rank() > 3;
+  for (unsigned dim : order)
+    isChannelsLast &=
+        x.size(dim) == 1 || op.sizes().hint(op.strides(inputName(op))[dim] - dense[dim]) == 0;
+  Val uses = op.emitter.integer(isChannelsLast ? x.size(1) : 0) > 3;
+  if (x.rank() != 4)
+    return uses;
+  std::vector<Axis> axes = resizedAxes(op, x);
+  return uses | (op.emitter.integer(axes[0].to + axes[1].to) <= 128);
+}
+
+/// Eager's two kernels round positions differently, and so pick different pixels.
 template <bool exact> Val nearest(const Op &op, const Val &x, const Axis &axis) {
   if (std::optional<int64_t> count = repetitions(op, axis))
     return sample(x, axis, floorDiv(Expr::dim(axis.dim), *count));
 
-  // Eager has two kernels, chosen by layout and size. Only one computes positions in float64, and
-  // only the other ignores the scale factor for these two sizes.
-  require(x.dtype() != DType::F64, "eager's kernels round positions differently");
-  if (axis.factor && !exact) {
-    assume(op, ne(axis.to, axis.from));
-    assume(op, ne(axis.to, 2 * axis.from));
-  }
-  Val positions = outputPositions(op, axis, DType::F32);
+  // `HelperInterpNearest` and `HelperInterpNearestExact`
+  DType type = x.dtype() == DType::F64 ? DType::F64 : DType::F32;
+  Val general = exact ? centrePositions(op, axis, type) + 0.5
+                      : outputPositions(op, axis, type) * stepOf(op, axis, type);
+
+  // `nearest_idx`, which ignores the scale factor for two sizes, and `nearest_exact_idx`
+  Val step = stepOf(op, axis, DType::F32);
+  if (axis.factor && !exact)
+    for (int64_t count : {1, 2})
+      step = where(op.emitter.integer(axis.to - axis.from * count) == 0, 1.0 / count, step);
+  Val channelsLast = (outputPositions(op, axis, DType::F32) + (exact ? 0.5 : 0)) * step;
+
   return sampleClamped(x, axis,
-                       (exact ? positions + 0.5 : positions) * stepOf(op, axis, DType::F32));
+                       where(usesChannelsLastKernel(op), channelsLast, general.to(DType::F32)));
 }
 
 //===-- Linear and cubic ----------------------------------------------------------------------===//
 
-/// As `area_pixel_compute_source_index`, which eager's compiler contracts into an fma.
 Val sourcePositions(const Op &op, const Axis &axis, DType type) {
   require(isFloat(type), "bytes are interpolated in fixed point");
-  Val positions = outputPositions(op, axis, type);
   if (!op.flag("align_corners"))
-    return fma(stepOf(op, axis, type), positions + 0.5, -0.5);
+    return centrePositions(op, axis, type);
+  Val positions = outputPositions(op, axis, type);
   if (axis.to == 1)
     return positions;
   return positions * stepOf(op, {axis.dim, axis.from - 1, axis.to - 1, std::nullopt}, type);
