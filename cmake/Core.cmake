@@ -1,0 +1,89 @@
+# The compiler core: everything that knows MLIR and LLVM, and neither LibTorch nor Python.
+#
+# LLVM is linked statically and hidden, so a wheel needs none installed and does not clash with the
+# copies that Triton and llvmlite bring.
+
+set(LLVMJIT_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "The prefix of LLVM and MLIR 22")
+
+function(require_dependency found what)
+  if(NOT found)
+    message(FATAL_ERROR "llvmjit cannot find ${what}. On Debian or Ubuntu, run:\n"
+      "  sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools lld-22 "
+      "libzstd-dev zlib1g-dev\n"
+      "For LLVM and MLIR 22 outside ${LLVMJIT_LLVM_ROOT}, pass this to pip:\n"
+      "  -Ccmake.define.LLVMJIT_LLVM_ROOT=<prefix>")
+  endif()
+endfunction()
+
+find_program(LLVM_CONFIG llvm-config PATHS "${LLVMJIT_LLVM_ROOT}/bin" NO_DEFAULT_PATH)
+require_dependency("${LLVM_CONFIG}" "LLVM 22")
+find_library(MLIR_IR_LIBRARY libMLIRIR.a PATHS "${LLVMJIT_LLVM_ROOT}/lib" NO_DEFAULT_PATH)
+require_dependency("${MLIR_IR_LIBRARY}" "MLIR 22")
+find_program(MLIR_TBLGEN mlir-tblgen PATHS "${LLVMJIT_LLVM_ROOT}/bin" NO_DEFAULT_PATH)
+require_dependency("${MLIR_TBLGEN}" "mlir-tblgen")
+find_program(LLD ld.lld PATHS "${LLVMJIT_LLVM_ROOT}/bin" NO_DEFAULT_PATH)
+require_dependency("${LLD}" "lld 22")
+find_library(ZSTD_LIBRARY zstd)
+require_dependency("${ZSTD_LIBRARY}" "zstd")
+find_library(ZLIB_LIBRARY z)
+require_dependency("${ZLIB_LIBRARY}" "zlib")
+
+# Debian's CMake targets for MLIR lead to the shared LLVM, so the archives are named directly. lld
+# needs them in no order and takes only what is used.
+execute_process(COMMAND "${LLVM_CONFIG}" --link-static --libfiles orcjit passes native
+                OUTPUT_VARIABLE llvm_archives COMMAND_ERROR_IS_FATAL ANY)
+separate_arguments(llvm_archives UNIX_COMMAND "${llvm_archives}")
+file(GLOB mlir_archives "${LLVMJIT_LLVM_ROOT}/lib/libMLIR*.a")
+
+set(generated "${PROJECT_BINARY_DIR}/generated")
+file(GLOB_RECURSE td_files CONFIGURE_DEPENDS mlir-dialects/*.td include/*.td)
+function(tablegen input output)
+  get_filename_component(folder "${generated}/${output}" DIRECTORY)
+  file(MAKE_DIRECTORY "${folder}")
+  add_custom_command(OUTPUT "${generated}/${output}" DEPENDS ${td_files} VERBATIM
+    COMMAND "${MLIR_TBLGEN}" ${ARGN} --write-if-changed -I "${LLVMJIT_LLVM_ROOT}/include"
+            -I "${PROJECT_SOURCE_DIR}/mlir-dialects" "${PROJECT_SOURCE_DIR}/${input}"
+            -o "${generated}/${output}")
+  set(generated_files ${generated_files} "${generated}/${output}" PARENT_SCOPE)
+endfunction()
+
+foreach(part IN ITEMS Dialect:dialect Attrs:attrdef Types:typedef Enums:enum
+                      Interfaces:op-interface Ops:op)
+  string(REPLACE ":" ";" part "${part}")
+  list(GET part 0 name)
+  list(GET part 1 generator)
+  set(input mlir-dialects/Trace/TraceBase.td)
+  if(name STREQUAL Ops)
+    set(input mlir-dialects/Trace/TraceOps.td)
+  endif()
+  tablegen(${input} Trace/Trace${name}.h.inc -gen-${generator}-decls)
+  tablegen(${input} Trace/Trace${name}.cpp.inc -gen-${generator}-defs)
+endforeach()
+foreach(stage IN ITEMS Transforms Conversion)
+  tablegen(include/llvmjit/${stage}/Passes.td llvmjit/${stage}/Passes.h.inc
+           -gen-pass-decls -name ${stage})
+endforeach()
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS mlir-dialects/*.cpp lib/Support/*.cpp
+     lib/Import/*.cpp lib/Transforms/*.cpp lib/Conversion/*.cpp lib/Jit/*.cpp)
+add_library(llvmjit_compiler OBJECT ${core_sources} ${generated_files})
+target_include_directories(llvmjit_compiler PUBLIC mlir-dialects)
+target_include_directories(llvmjit_compiler SYSTEM PUBLIC
+                           "${generated}" "${LLVMJIT_LLVM_ROOT}/include")
+target_link_libraries(llvmjit_compiler PUBLIC ${mlir_archives} ${llvm_archives}
+                      "${ZSTD_LIBRARY}" "${ZLIB_LIBRARY}" pthread dl)
+target_link_options(llvmjit_compiler PUBLIC "-B${LLVMJIT_LLVM_ROOT}/bin" -fuse-ld=lld
+                    LINKER:--gc-sections,--as-needed,--exclude-libs,ALL,--build-id=sha1
+                    "${PROJECT_SOURCE_DIR}/cmake/BuildId.ld")
+
+add_library(llvmjit_core SHARED)
+target_link_libraries(llvmjit_core PRIVATE llvmjit_compiler)
+target_link_options(llvmjit_core PRIVATE LINKER:-z,defs,-Bsymbolic
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/core.map")
+install(TARGETS llvmjit_core LIBRARY DESTINATION llvmjit)
+
+if(LLVMJIT_BUILD_TOOLS)
+  add_executable(trace-opt tools/trace-opt/trace-opt.cpp)
+  target_link_libraries(trace-opt PRIVATE llvmjit_compiler)
+  configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)
+endif()

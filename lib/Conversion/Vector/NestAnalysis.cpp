@@ -1,0 +1,189 @@
+// Chooses the vector axis by the cost of an element, counted in instructions.
+
+#include "NestAnalysis.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace llvmjit {
+namespace {
+
+constexpr unsigned maxLoops = 63, maxLanes = 64;
+constexpr double functionCost = 20, horizontalCost = 10;
+/// Bodies up to these costs are unrolled four and two times, to hide the latency of their chains.
+constexpr double lightBody = 12, mediumBody = 120;
+
+/// How far an index moves for a step of `loop`, if that is a constant.
+std::optional<int64_t> strideOf(const NestAnalysis &nest, Value index, unsigned loop) {
+  if (!(nest.loopsOf(index) >> loop & 1))
+    return 0;
+  Operation *op = index.getDefiningOp();
+  if (isa_and_nonnull<linalg::IndexOp>(op))
+    return 1;
+  if (!isa_and_nonnull<arith::AddIOp, arith::MulIOp>(op))
+    return std::nullopt;
+  std::optional<int64_t> b = strideOf(nest, op->getOperand(1), loop);
+  bool isSum = isa<arith::AddIOp>(op);
+  std::optional<int64_t> a =
+      isSum ? strideOf(nest, op->getOperand(0), loop) : getConstantIntValue(op->getOperand(0));
+  if (!a || !b)
+    return std::nullopt;
+  return isSum ? *a + *b : *a * *b;
+}
+
+/// The most iterations that a loop has, as far as is known.
+double likelyLength(OpFoldResult length) {
+  if (std::optional<int64_t> fixed = getConstantIntValue(length))
+    return double(*fixed);
+  if (auto shorter = cast<Value>(length).getDefiningOp<arith::MinSIOp>())
+    return std::min(likelyLength(shorter.getLhs()), likelyLength(shorter.getRhs()));
+  return 1024;
+}
+
+double arithmeticCost(Block &body) {
+  double cost = 0;
+  body.walk([&](Operation *op) {
+    if (op->getNumResults() != 1 || op->getResult(0).getType().isIndex() ||
+        isa<arith::ConstantOp>(op))
+      return;
+    StringRef name = op->getName().getStringRef();
+    bool isFunction = name.starts_with("math.") && name != "math.fma" && name != "math.absf";
+    cost += isFunction ? functionCost : 1;
+  });
+  return cost;
+}
+
+/// Of all memory accesses in one iteration, when `loop` is the axis.
+double memoryCost(const NestAnalysis &nest, unsigned loop) {
+  double cost = 0;
+  auto add = [&](std::optional<int64_t> stride, bool isStore) {
+    int64_t step = stride.value_or(INT64_MAX);
+    if (step == 0 || step == 1)
+      cost += 1;
+    else if (!isStore && step >= -1 && step <= maxShuffledStride)
+      cost += 2.0 * double(std::abs(step));
+    else
+      cost += nest.lanes * (isStore ? 3 : 2);
+  };
+  for (auto [number, operand] : llvm::enumerate(nest.operands))
+    if (OpFoldResult stride = operand.strides[loop]; stride && !operand.identity)
+      add(getConstantIntValue(stride), number >= nest.inputCount);
+  nest.body->walk([&](Operation *op) {
+    if (isa<memref::LoadOp, memref::StoreOp>(op))
+      add(strideOf(nest, op->getOperands().back(), loop), isa<memref::StoreOp>(op));
+  });
+  return cost;
+}
+
+void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
+  bool reduces = llvm::any_of(nest.operands, [](const auto &operand) { return operand.identity; });
+  bool hasDoubles = false;
+  nest.body->walk([&](Operation *op) {
+    hasDoubles |= llvm::any_of(op->getOperandTypes(), [](Type type) { return type.isF64(); });
+  });
+  nest.lanes = vectorBits / (hasDoubles ? 64 : 32);
+
+  double arithmetic = arithmeticCost(*nest.body), folded = 1;
+  double best = arithmetic + double(nest.operands.size()) + 1;
+  for (auto [length, isParallel] : llvm::zip(nest.lengths, nest.isParallel))
+    folded *= isParallel ? 1 : likelyLength(length);
+  for (unsigned loop = 0; loop < nest.lengths.size(); ++loop) {
+    // Without a reduction, a loop that is not parallel has stores that must stay in order.
+    if (!nest.isParallel[loop] && !reduces)
+      continue;
+    double length = likelyLength(nest.lengths[loop]);
+    double cost = (arithmetic + memoryCost(nest, loop)) * std::ceil(length / nest.lanes) / length;
+    cost += nest.isParallel[loop] ? 0 : horizontalCost / folded;
+    if (cost <= best) {
+      best = cost;
+      nest.axis = loop;
+    }
+  }
+
+  for (unsigned loop = 0; loop < nest.lengths.size(); ++loop)
+    nest.order.push_back(loop);
+  auto rank = [&](unsigned loop) {
+    return std::pair(reduces && !nest.isParallel[loop], loop == nest.axis);
+  };
+  llvm::stable_sort(nest.order, [&](unsigned a, unsigned b) { return rank(a) < rank(b); });
+  nest.firstReduced = reduces ? llvm::count(nest.isParallel, true) : nest.order.size();
+  if (!nest.axis)
+    return;
+
+  double body = arithmetic + memoryCost(nest, *nest.axis);
+  unsigned unroll = reduces && body <= lightBody ? 4 : body <= mediumBody ? 2 : 1;
+  auto length = uint64_t(likelyLength(nest.lengths[*nest.axis]));
+  nest.lanes = std::min<uint64_t>(nest.lanes, llvm::bit_ceil(length));
+  nest.mainLanes = std::min(nest.lanes * unroll, maxLanes);
+  auto leavesLongTail = [&] { return length < 4 * nest.mainLanes && length % nest.mainLanes; };
+  while (nest.mainLanes > nest.lanes && leavesLongTail())
+    nest.mainLanes /= 2;
+}
+
+void findDependences(NestAnalysis &nest) {
+  uint64_t all = (uint64_t(1) << nest.lengths.size()) - 1;
+  for (auto [argument, operand] : llvm::zip(nest.body->getArguments(), nest.operands))
+    for (auto [loop, stride] : llvm::enumerate(operand.strides))
+      nest.dependences[argument] |= uint64_t(stride || operand.identity) << loop;
+  DenseSet<Value> stored;
+  nest.body->walk([&](memref::StoreOp store) { stored.insert(store.getMemRef()); });
+  nest.body->walk([&](Operation *op) {
+    uint64_t loops = 0;
+    op->walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands())
+        loops |= nest.loopsOf(operand) | (stored.contains(operand) ? all : 0);
+    });
+    if (auto index = dyn_cast<linalg::IndexOp>(op))
+      loops = uint64_t(1) << index.getDim();
+    for (Value result : op->getResults())
+      nest.dependences[result] = loops;
+    nest.hasBranches |= isa<scf::IfOp>(op);
+  });
+}
+
+} // namespace
+
+FailureOr<NestAnalysis> NestAnalysis::analyze(Operation *op, unsigned vectorBits) {
+  auto generic = cast<linalg::GenericOp>(op);
+  NestAnalysis nest;
+  nest.body = generic.getBody();
+  nest.inputCount = generic.getInputs().size();
+  for (utils::IteratorType type : generic.getIteratorTypesArray())
+    nest.isParallel.push_back(type == utils::IteratorType::parallel);
+  nest.lengths.resize(nest.isParallel.size());
+  if (nest.lengths.size() > maxLoops)
+    return op->emitOpError("expected at most ") << maxLoops << " loops";
+
+  for (auto [value, map] : llvm::zip(op->getOperands(), generic.getIndexingMapsArray())) {
+    auto view = value.getDefiningOp<memref::ReinterpretCastOp>();
+    if (!view || !map.isProjectedPermutation())
+      return op->emitOpError("expected each operand to be a memref.reinterpret_cast, "
+                             "indexed by a projected permutation");
+    Operand &operand = nest.operands.emplace_back();
+    operand.buffer = view.getSource();
+    operand.offset = view.getMixedOffsets().front();
+    operand.strides.resize(nest.lengths.size());
+    for (unsigned dim = 0; dim < map.getNumResults(); ++dim) {
+      nest.lengths[map.getDimPosition(dim)] = view.getMixedSizes()[dim];
+      if (OpFoldResult stride = view.getMixedStrides()[dim]; !isZeroInteger(stride))
+        operand.strides[map.getDimPosition(dim)] = stride;
+    }
+    for (Operation *user : llvm::to_vector(value.getUsers())) {
+      if (isa<linalg::FillOp>(user)) {
+        operand.identity = user->getOperand(0);
+        user->erase();
+      }
+    }
+  }
+  findDependences(nest);
+  chooseAxis(nest, vectorBits);
+  return nest;
+}
+
+} // namespace llvmjit

@@ -1,0 +1,46 @@
+// What the vectorizer needs to know of a linalg.generic, and its choice of loop and width.
+#pragma once
+
+#include "mlir/IR/OpDefinition.h"
+
+namespace llvmjit {
+
+/// The largest stride that is read by loading everything in between and shuffling.
+constexpr int64_t maxShuffledStride = 4;
+
+struct NestAnalysis {
+  /// An operand of the generic, as an address in a flat buffer.
+  struct Operand {
+    mlir::Value buffer;
+    mlir::OpFoldResult offset;
+    /// For each loop; null where the operand does not move.
+    llvm::SmallVector<mlir::OpFoldResult> strides;
+    /// For a reduction, the value that it starts from.
+    mlir::Value identity;
+  };
+
+  /// Fails, with a diagnostic, unless `generic` has the form that outlined kernels have.
+  /// Erases the `linalg.fill`s that it takes the identities from.
+  static mlir::FailureOr<NestAnalysis> analyze(mlir::Operation *generic, unsigned vectorBits);
+
+  /// A bit for each loop that the value may change along.
+  uint64_t loopsOf(mlir::Value value) const { return dependences.lookup(value); }
+
+  mlir::Block *body;
+  llvm::SmallVector<Operand> operands;
+  unsigned inputCount;
+  llvm::SmallVector<mlir::OpFoldResult> lengths;
+  llvm::SmallVector<bool> isParallel;
+  llvm::DenseMap<mlir::Value, uint64_t> dependences;
+  bool hasBranches = false;
+
+  /// The loop that runs across vector lanes, if any does.
+  std::optional<unsigned> axis;
+  /// The lanes of one register, and of the several that the main loop handles at once.
+  unsigned lanes = 1, mainLanes = 1;
+  /// All loops, outermost first. The results of reductions stay in registers from `firstReduced`.
+  llvm::SmallVector<unsigned> order;
+  size_t firstReduced;
+};
+
+} // namespace llvmjit

@@ -1,0 +1,295 @@
+// Turns each linalg.generic into loops.
+//
+// One loop, the axis, runs across vector lanes: first in whole groups of registers, then masked.
+// Each op of the body is placed in the outermost loop that it depends on, so nothing is left for
+// alias analysis to hoist. A branch whose condition differs between lanes runs both ways, masked.
+
+#include "Lanes.h"
+#include "NestAnalysis.h"
+#include "llvmjit/Conversion/Passes.h"
+#include "llvmjit/Jit/Target.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/ScopedHashTable.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+
+namespace llvmjit {
+
+#define GEN_PASS_DEF_VECTORIZE
+#include "llvmjit/Conversion/Passes.h.inc"
+
+namespace {
+
+/// A loop with branches is unrolled up to this length, so that their conditions fold.
+constexpr int64_t maxUnrolledTrips = 4;
+
+using Values = SmallVector<Value, 2>;
+
+class Vectorizer {
+public:
+  Vectorizer(Operation *generic, const NestAnalysis &nest)
+      : nest(nest), builder(generic), loc(generic->getLoc()), lanes(builder, loc, 1),
+        positions(nest.lengths.size()) {
+    for (unsigned number = nest.inputCount; number < nest.operands.size(); ++number)
+      if (nest.operands[number].identity)
+        reductions.push_back(number);
+  }
+
+  void run() {
+    Scope scope(known);
+    emitLevel(0, 0, {});
+  }
+
+private:
+  using Scope = llvm::ScopedHashTableScope<Value, Lanes>;
+  using Body = function_ref<Values(Value position, Values totals)>;
+
+  Value yieldedFor(unsigned operand) const {
+    return nest.body->getTerminator()->getOperand(operand - nest.inputCount);
+  }
+  Value toIndex(OpFoldResult value) { return getValueOrCreateConstantIndexOp(builder, loc, value); }
+
+  /// Emits what lies within the first `depth` loops, whose bits `open` has. `totals` are the
+  /// running results of the reductions; returns their new values.
+  Values emitLevel(size_t depth, uint64_t open, Values totals) {
+    if (depth == nest.firstReduced) {
+      for (unsigned number : reductions) {
+        Lanes identity = Lanes::uniform(nest.operands[number].identity);
+        LaneBuilder wide(builder, loc, isReducedAxis() ? nest.mainLanes : lanes.count);
+        totals.push_back(nest.axis ? wide.toVector(identity) : identity.value);
+      }
+    }
+    if (depth == nest.order.size()) {
+      totals = emitIteration(totals);
+    } else {
+      hoist(open);
+      totals = emitLoop(depth, open, totals);
+    }
+    if (depth != nest.firstReduced)
+      return totals;
+    for (auto [number, total] : llvm::zip(reductions, totals)) {
+      Lanes result{nest.axis ? Lanes::Kind::Varying : Lanes::Kind::Uniform, total};
+      if (isReducedAxis())
+        result = Lanes::uniform(vector::ExtractOp::create(
+            builder, loc, lanes.foldHalves(yieldedFor(number).getDefiningOp(), total, 1), 0));
+      lanes.store(nest.operands[number].buffer, addressOf(number), result, mask);
+    }
+    return {};
+  }
+
+  bool isReducedAxis() const { return nest.axis && !nest.isParallel[*nest.axis]; }
+
+  void hoist(uint64_t open) {
+    auto isReady = [&](Value value) { return !value.use_empty() && !(nest.loopsOf(value) & ~open); };
+    for (Value argument : nest.body->getArguments())
+      if (isReady(argument))
+        evaluate(argument);
+    for (Operation &op : *nest.body)
+      if (op.getNumResults() && isReady(op.getResult(0)))
+        evaluate(op.getResult(0));
+  }
+
+  Values emitLoop(size_t depth, uint64_t open, Values totals) {
+    unsigned loop = nest.order[depth];
+    Value zero = lanes.index(0), end = toIndex(nest.lengths[loop]);
+    auto descend = [&](const Lanes &position, Values running) {
+      Scope scope(known);
+      positions[loop] = position;
+      return emitLevel(depth + 1, open | uint64_t(1) << loop, std::move(running));
+    };
+    if (loop != nest.axis)
+      return repeat(zero, end, 1, totals,
+                    [&](Value at, Values running) { return descend(Lanes::uniform(at), running); });
+
+    auto across = [&](Value at, Values running) {
+      return descend({Lanes::Kind::Linear, at, lanes.index(1)}, std::move(running));
+    };
+    Value split = builder.createOrFold<arith::AndIOp>(loc, end, lanes.index(-int64_t(nest.mainLanes)));
+    lanes.count = nest.mainLanes;
+    totals = repeat(zero, split, lanes.count, totals, across);
+
+    // Under outer reduction loops the totals go round again, so there the tail is as wide.
+    bool narrows = !isReducedAxis() || depth == nest.firstReduced;
+    lanes.count = narrows ? nest.lanes : nest.mainLanes;
+    if (isReducedAxis())
+      for (auto [number, total] : llvm::zip(reductions, totals))
+        total = lanes.foldHalves(yieldedFor(number).getDefiningOp(), total, lanes.count);
+    totals = repeat(split, end, lanes.count, totals, [&](Value at, Values running) {
+      if (getConstantIntValue(end).value_or(1) % lanes.count)
+        mask = {Lanes::Kind::Range, nullptr, builder.createOrFold<arith::SubIOp>(loc, end, at)};
+      return across(at, std::move(running));
+    });
+    mask = Lanes::all();
+    return totals;
+  }
+
+  Values repeat(Value from, Value to, int64_t step, Values totals, Body body) {
+    std::optional<int64_t> first = getConstantIntValue(from), last = getConstantIntValue(to);
+    bool unrolls = nest.hasBranches && step > 1 && nest.order.back() == nest.axis;
+    if (first && last && *last - *first <= step * (unrolls ? maxUnrolledTrips : 1)) {
+      for (int64_t at = *first; at < *last; at += step)
+        totals = body(lanes.index(at), totals);
+      return totals;
+    }
+    auto loop = scf::ForOp::create(builder, loc, from, to, lanes.index(step), totals,
+                                   [&](OpBuilder &, Location, Value at, ValueRange running) {
+                                     scf::YieldOp::create(builder, loc, body(at, running));
+                                   });
+    return loop.getResults();
+  }
+
+  Values emitIteration(Values totals) {
+    Scope scope(known);
+    for (auto [number, total] : llvm::zip(reductions, totals))
+      known.insert(nest.body->getArgument(number),
+                   nest.axis ? Lanes::varying(total) : Lanes::uniform(total));
+    // An output may be an input's memory, so every load comes before the first store.
+    hoist(~uint64_t(0));
+    for (auto store : nest.body->getOps<memref::StoreOp>())
+      lanes.store(store.getMemRef(), evaluate(store.getIndices().front()),
+                  evaluate(store.getValue()), mask);
+    Values next;
+    for (unsigned number = nest.inputCount; number < nest.operands.size(); ++number) {
+      Lanes value = evaluate(yieldedFor(number));
+      if (!nest.operands[number].identity)
+        lanes.store(nest.operands[number].buffer, addressOf(number), value, mask);
+      else if (isReducedAxis())
+        next.push_back(lanes.select(mask, value, Lanes::varying(totals[next.size()])).value);
+      else
+        next.push_back(value.value);
+    }
+    return next;
+  }
+
+  Lanes addressOf(unsigned number) {
+    const NestAnalysis::Operand &operand = nest.operands[number];
+    Lanes address = Lanes::uniform(toIndex(operand.offset));
+    for (unsigned loop : nest.order)
+      if (OpFoldResult stride = operand.strides[loop])
+        address =
+            lanes.add(address, lanes.multiply(positions[loop], Lanes::uniform(toIndex(stride))));
+    return address;
+  }
+
+  Lanes evaluate(Value value) {
+    if (known.count(value))
+      return known.lookup(value);
+    if (!nest.body->getParent()->isAncestor(value.getParentRegion()))
+      return Lanes::uniform(value);
+    Lanes result = compute(value);
+    known.insert(value, result);
+    return result;
+  }
+
+  Lanes compute(Value value) {
+    if (auto argument = dyn_cast<BlockArgument>(value))
+      return lanes.load(nest.operands[argument.getArgNumber()].buffer,
+                        addressOf(argument.getArgNumber()), mask);
+    Operation *op = value.getDefiningOp();
+    if (auto index = dyn_cast<linalg::IndexOp>(op))
+      return positions[index.getDim()];
+    if (auto load = dyn_cast<memref::LoadOp>(op))
+      return lanes.load(load.getMemRef(), evaluate(load.getIndices().front()), mask);
+    if (auto branch = dyn_cast<scf::IfOp>(op))
+      return computeBranch(branch);
+    return lanes.apply(op, llvm::map_to_vector(op->getOperands(),
+                                               [&](Value operand) { return evaluate(operand); }));
+  }
+
+  Lanes evaluateBlock(Block &block, const Lanes &active) {
+    Scope scope(known);
+    llvm::SaveAndRestore restore(mask, active);
+    return evaluate(block.getTerminator()->getOperand(0));
+  }
+
+  bool varies(Value value) const { return nest.axis && nest.loopsOf(value) >> *nest.axis & 1; }
+
+  /// An `scf.if` whose results are what the two functions return.
+  Lanes emitIf(Value condition, bool isVector, function_ref<Lanes()> onTrue,
+               function_ref<Lanes()> onFalse) {
+    if (std::optional<int64_t> fixed = getConstantIntValue(condition))
+      return *fixed ? onTrue() : onFalse();
+    auto yield = [&](function_ref<Lanes()> compute) {
+      return [=, this](OpBuilder &, Location) {
+        Lanes result = compute();
+        scf::YieldOp::create(builder, loc, isVector ? lanes.toVector(result) : result.value);
+      };
+    };
+    Value result =
+        scf::IfOp::create(builder, loc, condition, yield(onTrue), yield(onFalse)).getResult(0);
+    return isVector ? Lanes::varying(result) : Lanes::uniform(result);
+  }
+
+  /// Whether a block is better run with no lane active than tested for that, and is safe then.
+  bool isSpeculable(Block &block) const {
+    size_t work = 0;
+    for (Operation &op : block.without_terminator()) {
+      if (isa<scf::IfOp>(op) || (isa<memref::LoadOp>(op) && !varies(op.getResult(0))))
+        return false;
+      work += !op.getResult(0).getType().isIndex();
+    }
+    return work <= 3;
+  }
+
+  Lanes computeBranch(scf::IfOp branch) {
+    Lanes condition = evaluate(branch.getCondition());
+    if (condition.isUniform())
+      return emitIf(
+          condition.value, varies(branch.getResult(0)),
+          [&] { return evaluateBlock(*branch.thenBlock(), mask); },
+          [&] { return evaluateBlock(*branch.elseBlock(), mask); });
+    auto masked = [&](Block &block, const Lanes &taken) {
+      Lanes active = lanes.both(mask, taken);
+      if (isSpeculable(block))
+        return evaluateBlock(block, active);
+      return emitIf(
+          lanes.any(active), true, [&] { return evaluateBlock(block, active); },
+          [&] {
+            return Lanes::uniform(arith::ConstantOp::create(
+                builder, loc, builder.getZeroAttr(branch.getType(0))));
+          });
+    };
+    Lanes onTrue = masked(*branch.thenBlock(), condition);
+    return lanes.select(condition, onTrue, masked(*branch.elseBlock(), lanes.negate(condition)));
+  }
+
+  const NestAnalysis &nest;
+  OpBuilder builder;
+  Location loc;
+  LaneBuilder lanes;
+  /// The numbers of the operands that are reduced into.
+  SmallVector<unsigned, 2> reductions;
+  SmallVector<Lanes> positions;
+  Lanes mask = Lanes::all();
+  llvm::ScopedHashTable<Value, Lanes> known;
+};
+
+struct Vectorize : impl::VectorizeBase<Vectorize> {
+  using VectorizeBase::VectorizeBase;
+
+  void runOnOperation() override {
+    unsigned bits = vectorBits ? vectorBits : Target::host().vectorBits;
+    if (bits < 128 || !llvm::isPowerOf2_32(bits)) {
+      getOperation().emitError("expected vector-bits to be a power of two from 128, found ") << bits;
+      return signalPassFailure();
+    }
+    SmallVector<linalg::GenericOp> generics;
+    getOperation().walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
+    for (linalg::GenericOp generic : generics) {
+      FailureOr<NestAnalysis> nest = NestAnalysis::analyze(generic, bits);
+      if (failed(nest))
+        return signalPassFailure();
+      Vectorizer(generic, *nest).run();
+      generic.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace llvmjit

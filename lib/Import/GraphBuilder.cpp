@@ -1,0 +1,222 @@
+// The graph under construction, and the Python numbers in it.
+
+#include "llvmjit/Import/GraphBuilder.h"
+
+#include "LibraryCall.h"
+#include "OpImport.h"
+#include "Strides.h"
+#include "Trace/Trace.h"
+#include "llvmjit/Jit/Compiler.h"
+#include "llvmjit/Support/Log.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace llvmjit::importer;
+
+namespace llvmjit {
+
+struct GraphBuilder::Impl {
+  Impl() {
+    context.loadDialect<trace::TraceDialect>();
+    module = ModuleOp::create(emitter.loc);
+    emitter.builder.setInsertionPointToEnd(module->getBody());
+    body = &trace::GraphOp::create(emitter.builder, emitter.loc, "graph").getRegion().emplaceBlock();
+    emitter.builder.setInsertionPointToEnd(body);
+  }
+
+  /// Nothing can be undone after a visible call, so nothing that might fail may follow it.
+  void requireOpen() const {
+    if (hasVisibleCall)
+      throw Uncompilable("it goes on after an operator with side effects");
+  }
+
+  void emitGuard(const Condition &condition) {
+    needsLateGuard |= hasVisibleCall;
+    trace::GuardOp::create(emitter.builder, emitter.loc, static_cast<trace::Test>(condition.kind),
+                           condition.expr);
+  }
+
+  void guard(const Val &condition) {
+    requireOpen();
+    trace::AssertOp::create(emitter.builder, emitter.loc, condition.ir(), /*guard=*/true);
+  }
+
+  Val toValue(const Argument &number, DType type) {
+    if (const auto *computed = number.getIf<FloatRef>())
+      return tensors.read(computed->id).to(type);
+    if (const auto *real = number.getIf<double>())
+      return emitter.constant(*real, type);
+    const auto *truth = number.getIf<bool>();
+    return emitter.integer(truth ? Expr(*truth) : std::get<Expr>(number.value), type);
+  }
+
+  Expr bind(const Val &value, int64_t observed) {
+    Expr symbol = env.addInteger(observed);
+    trace::BindOp::create(emitter.builder, emitter.loc, value.to(DType::I64).ir(), symbol);
+    return symbol;
+  }
+
+  unsigned addScalar(const Val &value) { return tensors.addBase(value.ir(), {}, false); }
+
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  SizeEnv env{[this](const Condition &condition) { emitGuard(condition); }};
+  Emitter emitter{&context, env};
+  TensorTable tensors{emitter};
+  OwningOpRef<ModuleOp> module;
+  Block *body = nullptr;
+  std::vector<std::pair<unsigned, int64_t>> pinnedOffsets;
+  bool hasVisibleCall = false, needsLateGuard = false;
+};
+
+GraphBuilder::GraphBuilder() : impl(std::make_unique<Impl>()) {}
+GraphBuilder::~GraphBuilder() = default;
+
+SizeEnv &GraphBuilder::sizes() { return impl->env; }
+
+void GraphBuilder::setLocation(std::string_view file, unsigned line) {
+  impl->emitter.loc = FileLineColLoc::get(&impl->context, file, line, 0);
+}
+
+unsigned GraphBuilder::addInput(const ObservedTensor &observed, const Exprs &sizes,
+                                bool stridesVary) {
+  Layout layout{sizes, explainStrides(impl->env, sizes, observed, stridesVary)};
+  auto type = trace::TensorType::get(sizes, trace::toElementType(&impl->context, observed.dtype));
+  BlockArgument argument = impl->body->addArgument(type.placed(layout.strides), impl->emitter.loc);
+  unsigned id = impl->tensors.addBase(argument, layout, true);
+  impl->tensors.storageOf(id).input = argument.getArgNumber();
+  impl->tensors.storageOf(id).startsAt = observed.storageOffset;
+  return id;
+}
+
+unsigned GraphBuilder::addNumber(const Argument &number, DType dtype) {
+  return impl->addScalar(impl->toValue(number, dtype));
+}
+
+std::optional<std::vector<unsigned>> GraphBuilder::addOp(const OpCall &call, bool byRuleOnly) {
+  impl->requireOpen();
+  TensorTable &tensors = impl->tensors;
+  Checkpoint start = checkpoint();
+  try {
+    if (isView(call))
+      return importView(call, tensors, impl->emitter,
+                        [&](unsigned id) { return storageOffsetOf(id); });
+    return importByRule(call, tensors, impl->emitter);
+  } catch (const Declined &declined) {
+    if (isView(call) && call.parameters.front().isWritten)
+      throw Uncompilable(call.name + ": " + declined.reason);
+    rollBack(start);
+    if (byRuleOnly)
+      return std::nullopt;
+    log(LogTopic::Library, call.name + " is called in LibTorch: " + declined.reason);
+  }
+  importer::Op op(call, tensors, impl->emitter);
+  std::vector<unsigned> results = emitLibraryCall(op, tensors);
+  impl->hasVisibleCall = call.hasEffects;
+  return results;
+}
+
+bool GraphBuilder::isView(const OpCall &call) { return importer::isView(call); }
+
+bool GraphBuilder::hasRule(const std::string &name) { return importer::hasRule(name); }
+
+Argument GraphBuilder::readItem(unsigned tensor, const Argument &observed) {
+  impl->requireOpen();
+  if (impl->tensors.dtypeOf(tensor) == DType::Opaque)
+    throw Uncompilable("it reads a number of a dtype that generated code does not have");
+  Val value = impl->tensors.read(tensor);
+  value = value.reindex({}, Exprs(value.rank()));
+  if (const auto *truth = observed.getIf<bool>()) {
+    impl->guard(*truth ? value : ~value);
+    return observed;
+  }
+  if (const auto *integer = observed.getIf<Expr>())
+    return {impl->bind(value, integer->constantTerm())};
+  return {FloatRef{impl->addScalar(value.to(DType::F64))}};
+}
+
+FloatRef GraphBuilder::computeFloat(std::string_view op, const Argument::List &operands) {
+  SmallVector<Operand> values;
+  for (const Argument &operand : operands)
+    values.push_back(impl->toValue(operand, DType::F64));
+  return {impl->addScalar(importer::apply(op, values))};
+}
+
+void GraphBuilder::guardFloats(std::string_view predicate, const Argument &a, const Argument &b,
+                               bool outcome) {
+  Val holds = compare(predicate, impl->toValue(a, DType::F64), impl->toValue(b, DType::F64));
+  impl->guard(outcome ? holds : ~holds);
+}
+
+void GraphBuilder::pinFloat(FloatRef number, double value) {
+  Val x = impl->tensors.read(number.id);
+  if (std::isnan(value))
+    impl->guard(x != x);
+  else
+    impl->guard((x == value) & (apply("copysign", {1.0, x}) == std::copysign(1.0, value)));
+}
+
+Expr GraphBuilder::truncateFloat(FloatRef number, int64_t observed) {
+  Val x = impl->tensors.read(number.id);
+  impl->guard(apply("abs", {x}) < 0x1p62);
+  return impl->bind(x, observed);
+}
+
+const Layout &GraphBuilder::layoutOf(unsigned tensor) const { return impl->tensors[tensor].layout; }
+
+Expr GraphBuilder::storageOffsetOf(unsigned tensor) {
+  const Storage &storage = impl->tensors.storageOf(tensor);
+  if (storage.input)
+    impl->pinnedOffsets.emplace_back(*storage.input, storage.startsAt);
+  return layoutOf(tensor).offset + storage.startsAt;
+}
+
+const std::vector<std::pair<unsigned, int64_t>> &GraphBuilder::pinnedOffsets() const {
+  return impl->pinnedOffsets;
+}
+
+std::vector<unsigned> GraphBuilder::writtenInputs() const { return impl->tensors.writtenInputs(); }
+
+std::optional<unsigned> GraphBuilder::inputOf(unsigned tensor) const {
+  return impl->tensors.storageOf(tensor).input;
+}
+
+GraphBuilder::Checkpoint GraphBuilder::checkpoint() const {
+  return {impl->body->empty() ? nullptr : &impl->body->back(), impl->env.guardCount(),
+          impl->tensors.storageCount(), impl->tensors.writeCount(), impl->env.pinCount()};
+}
+
+bool GraphBuilder::rollBack(const Checkpoint &checkpoint) {
+  if (impl->hasVisibleCall || impl->tensors.wroteOlder(checkpoint.storages, checkpoint.writes))
+    return false;
+  SmallPtrSet<Operation *, 16> erased;
+  for (Operation &op : llvm::reverse(*impl->body)) {
+    if (&op == checkpoint.lastOp)
+      break;
+    erased.insert(&op);
+  }
+  if (llvm::any_of(erased, llvm::IsaPred<trace::MaterializeOp>))
+    impl->tensors.forget(erased, checkpoint.storages);
+  for (size_t i = 0; i < erased.size(); ++i)
+    impl->body->back().erase();
+  impl->env.dropGuards(checkpoint.guards, checkpoint.pins);
+  return true;
+}
+
+std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List &results) {
+  if (impl->needsLateGuard)
+    throw Uncompilable("it depends on the sizes that an operator with side effects returns");
+  Argument::List values = results;
+  SmallVector<Value> operands;
+  referToOperands(values, impl->tensors, operands,
+                  [&](unsigned id) { return impl->tensors.place(id); });
+  trace::ReturnOp::create(impl->emitter.builder, impl->emitter.loc, operands, values);
+  auto compiled = compileGraph(*impl->module);
+  if (!compiled)
+    throw std::runtime_error(toString(compiled.takeError()));
+  return *compiled;
+}
+
+} // namespace llvmjit

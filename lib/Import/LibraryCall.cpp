@@ -1,0 +1,185 @@
+// Operators that stay in LibTorch.
+//
+// Their operands have eager's strides, so LibTorch picks eager's kernels and result layouts. The
+// runtime checks every result against its type.
+
+#include "LibraryCall.h"
+
+#include "Strides.h"
+#include "Trace/Trace.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+
+namespace llvmjit::importer {
+namespace {
+
+/// The schemas of the batch and instance norms do not say that they update their statistics.
+bool isWritten(const Op &op, const OpCall::Parameter &parameter) {
+  if (parameter.name != "running_mean" && parameter.name != "running_var")
+    return parameter.isWritten;
+  for (StringRef mode : {"training", "train", "use_input_stats"})
+    if (op.has(mode))
+      return op.flag(mode);
+  return !StringRef(op.call.name).contains("no_");
+}
+
+bool hasSymbols(const Argument::List &arguments, const TensorTable &tensors) {
+  bool found = false;
+  auto isSymbolic = [](const Expr &expr) { return !expr.isConstant(); };
+  forEachLeaf(arguments, [&](const Argument &argument) {
+    if (const auto *tensor = argument.getIf<TensorRef>())
+      found |= llvm::any_of(tensors[tensor->id].layout.sizes, isSymbolic);
+    const auto *integer = argument.getIf<Expr>();
+    found |= argument.getIf<FloatRef>() || (integer && isSymbolic(*integer));
+  });
+  return found;
+}
+
+/// Gives the results their layouts, and reports whether those could turn out wrong.
+std::pair<std::vector<Layout>, bool> layOutResults(Op &op, TensorTable &tensors, bool isSymbolic) {
+  SizeEnv &env = op.sizes();
+  const OpCall &call = op.call;
+  bool mayVary = isSymbolic || call.isDataDependent;
+  std::vector<Exprs> predicted;
+  if (isSymbolic && !call.isDataDependent) {
+    try {
+      predicted = predictSizes(op, tensors);
+    } catch (const Declined &) {
+      predicted.clear();
+    }
+  }
+  std::vector<Layout> layouts;
+  bool unpredictable = !StringRef(call.name).starts_with("aten::");
+  for (auto [index, observed] : llvm::enumerate(call.results)) {
+    Exprs sizes;
+    auto isRight = [&](const Expr &size, int64_t now) { return env.hint(size) == now; };
+    if (index < predicted.size() && llvm::equal(predicted[index], observed.sizes, isRight)) {
+      for (const Expr &size : predicted[index])
+        sizes.push_back(env.asSize(size));
+    } else {
+      for (int64_t size : observed.sizes)
+        sizes.push_back(mayVary ? env.addSize(size) : size);
+      unpredictable |= mayVary;
+    }
+    layouts.push_back({sizes, explainStrides(env, sizes, observed, mayVary)});
+  }
+  return {layouts, unpredictable};
+}
+
+} // namespace
+
+void referToOperands(Argument::List &arguments, const TensorTable &tensors,
+                     SmallVectorImpl<Value> &operands, function_ref<Value(unsigned)> place) {
+  DenseMap<Value, unsigned> numbers;
+  forEachLeaf(arguments, [&](Argument &argument) {
+    unsigned *id = tensorIdOf(argument);
+    if (!id)
+      return;
+    auto [entry, isNew] = numbers.try_emplace(place(*id), operands.size());
+    if (isNew)
+      operands.push_back(entry->first);
+    if (argument.getIf<TensorRef>())
+      argument.value = tensors.refer(*id, entry->second);
+    else
+      *id = entry->second;
+  });
+}
+
+std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
+  const OpCall &call = op.call;
+  Emitter &emitter = op.emitter;
+  SizeEnv &env = op.sizes();
+
+  // By storage: a tensor on it, and the memory that the operator writes. Unless the call is
+  // visible anyway, an input is written by way of a copy, so that the write can be deferred.
+  llvm::MapVector<unsigned, std::pair<unsigned, Value>> written;
+  Argument::List arguments;
+  for (const OpCall::Parameter &parameter : call.parameters) {
+    arguments.push_back(parameter.argument);
+    if (!isWritten(op, parameter))
+      continue;
+    auto parameterOnly = ArrayRef(parameter.argument);
+    forEachLeaf(parameterOnly, [&](const Argument &argument) {
+      const auto *tensor = argument.getIf<TensorRef>();
+      if (!tensor)
+        return;
+      tensors.checkWritable(tensor->id);
+      if (written.contains(tensors[tensor->id].storage))
+        return;
+      const Storage &storage = tensors.storageOf(tensor->id);
+      Value memory = storage.input && !call.hasEffects
+                         ? tensors.materialize(storage.value, storage.layout.strides)
+                         : tensors.place(tensor->id);
+      written[tensors[tensor->id].storage] = {tensor->id, memory};
+    });
+  }
+  bool isSymbolic = hasSymbols(arguments, tensors);
+  SmallVector<Value> operands;
+  referToOperands(arguments, tensors, operands, [&](unsigned id) {
+    Value memory = written.lookup(tensors[id].storage).second;
+    return memory ? memory : tensors.place(id);
+  });
+
+  size_t firstSymbol = env.symbolCount();
+  auto [layouts, unpredictable] = layOutResults(op, tensors, isSymbolic);
+  MLIRContext *context = emitter.builder.getContext();
+  SmallVector<Type> types;
+  for (auto [observed, layout] : llvm::zip(call.results, layouts))
+    types.push_back(
+        trace::TensorType::get(layout.sizes, trace::toElementType(context, observed.dtype))
+            .placed(layout.strides));
+  SmallVector<int32_t> writes;
+  for (auto [id, memory] : llvm::make_second_range(written)) {
+    writes.push_back(int32_t(llvm::find(operands, memory) - operands.begin()));
+    types.push_back(memory.getType());
+  }
+  Exprs binds;
+  for (size_t symbol = firstSymbol; symbol < env.symbolCount(); ++symbol)
+    binds.push_back(Expr::size(symbol));
+  bool sharesMemory = call.resultsShareStorage || llvm::any_of(call.results, [](const auto &r) {
+                        return r.aliases && !r.isArgument;
+                      });
+
+  trace::CallOp::Properties properties;
+  Builder &builder = emitter.builder;
+  auto unitIf = [&](bool flag) { return flag ? builder.getUnitAttr() : UnitAttr(); };
+  properties.callee =
+      builder.getStringAttr(call.overload.empty() ? call.name : call.name + "." + call.overload);
+  properties.args = trace::ArgumentsAttr::get(context, arguments);
+  properties.writes = writes.empty() ? nullptr : builder.getDenseI32ArrayAttr(writes);
+  properties.binds = binds.empty() ? nullptr : trace::ExprsAttr::get(context, binds);
+  properties.unpredictable = unitIf((unpredictable || !binds.empty()) && !call.hasEffects);
+  properties.aliasing = unitIf(sharesMemory || !StringRef(call.name).starts_with("aten::"));
+  properties.visible = unitIf(call.hasEffects);
+  if (call.autocast)
+    properties.autocast = TypeAttr::get(trace::toElementType(context, *call.autocast));
+  auto callOp = trace::CallOp::create(emitter.builder, emitter.loc, types, operands, properties);
+
+  for (auto [entry, result] : llvm::zip(llvm::make_second_range(written), callOp.getWritten())) {
+    if (tensors.storageOf(entry.first).input && !call.hasEffects)
+      tensors.write(tensors.add(tensors.baseOf(entry.first)), {emitter, result});
+    else
+      tensors.setPlaced(entry.first, result);
+  }
+  std::vector<unsigned> results;
+  for (auto [observed, layout, value] : llvm::zip(call.results, layouts, callOp.getReturned())) {
+    if (observed.isArgument) {
+      // An `out=` argument is resized to fit, so it has to fit at every size.
+      for (auto [size, expected] : llvm::zip(layout.sizes, tensors[*observed.aliases].layout.sizes))
+        if (!call.hasEffects)
+          env.holds(eq(size, expected));
+      results.push_back(*observed.aliases);
+      continue;
+    }
+    results.push_back(tensors.addBase(value, layout, true));
+    tensors.storageOf(results.back()).startsAt = observed.storageOffset;
+    tensors.storageOf(results.back()).isShared = observed.aliases || call.resultsShareStorage;
+    if (observed.aliases)
+      tensors.storageOf(*observed.aliases).isShared = true;
+  }
+  return results;
+}
+
+} // namespace llvmjit::importer
