@@ -34,13 +34,14 @@ def compile_graph(
 def _compile(module: fx.GraphModule) -> Callable[..., Any]:
     roles = classify(module.graph)
     if Role.TRANSFORM in roles.values():
-        return _uncompiled(module.forward, "it uses a torch.func transform or forward-mode AD")
+        whole = _stitch(module, {}, [])
+        return _uncompiled(whole, "it uses a torch.func transform or forward-mode AD")
     (returned,) = module.graph.output_node().args
     is_flat = isinstance(returned, tuple) and all(isinstance(value, fx.Node) for value in returned)
     runs = _find_runs(roles)
     if is_flat and [len(run) for run in runs] == [len(roles)]:
         inputs = module.graph.find_nodes(op="placeholder")
-        return Segment(inputs, runs[0], returned, module.forward).run
+        return Segment(inputs, runs[0], returned).run
     return _stitch(module, roles, runs)
 
 
@@ -81,7 +82,7 @@ def _stitch(
             used = (source for member in run for source in member.all_input_nodes)
             inputs = [source for source in dict.fromkeys(used) if source not in members]
             outputs = [member for member in run if not members.issuperset(member.users)]
-            segment = Segment(inputs, run, outputs, _extract(inputs, run, outputs))
+            segment = Segment(inputs, run, outputs)
             results = call(segment.run, tuple(values[source] for source in inputs))
             for number, output in enumerate(outputs):
                 values[output] = graph.call_function(operator.getitem, (results, number))
@@ -97,17 +98,6 @@ def _stitch(
     for _ in runs[1:]:
         _C.count_graph_break()
     return fx.GraphModule(callables, graph).forward
-
-
-def _extract(
-    inputs: list[fx.Node], nodes: list[fx.Node], outputs: list[fx.Node]
-) -> Callable[..., Any]:
-    graph = fx.Graph()
-    values = {source: graph.placeholder(source.name) for source in inputs}
-    for node in nodes:
-        values[node] = graph.node_copy(node, values.__getitem__)
-    graph.output(tuple(values[output] for output in outputs))
-    return fx.GraphModule({}, graph).forward
 
 
 def _replace_higher_order(

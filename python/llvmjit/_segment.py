@@ -21,13 +21,11 @@ class Segment:
         inputs: Sequence[fx.Node],
         nodes: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
-        uncompiled: Callable[..., Any],
     ) -> None:
         # Dynamo may clear the nodes' metadata once the backend has returned.
         self._inputs = {node: _describe(example_of(node)) for node in inputs}
         self._nodes = {node: source_of(node) for node in nodes}
         self._outputs = outputs
-        self._uncompiled = uncompiled
         self._variants = _C.Variants()
         self._failure: str | None = None
 
@@ -48,6 +46,15 @@ class Segment:
             return self._record(args)
         self._count_fallback(reason)
         return self._uncompiled(*args)
+
+    @functools.cached_property
+    def _uncompiled(self) -> Callable[..., Any]:
+        graph = fx.Graph()
+        values = {source: graph.placeholder(source.name) for source in self._inputs}
+        for node in self._nodes:
+            values[node] = graph.node_copy(node, values.__getitem__)
+        graph.output(tuple(values[output] for output in self._outputs))
+        return fx.GraphModule({}, graph).forward
 
     def _where(self) -> str:
         return "the graph at {}:{}".format(*next(iter(self._nodes.values())))

@@ -70,6 +70,7 @@ private:
     unsigned dim;
     Expr length;
     bool isParallel, hasOperand = false;
+    Value position = nullptr;
   };
 
   /// Every integer that the body computes from its position.
@@ -133,12 +134,22 @@ private:
   /// From the stage's dimensions to the tile's origin and the nest's loops.
   Expr localize(const Expr &expr) const { return expr.substituteDims(local); }
 
+  Value positionAlong(unsigned number) {
+    Value &position = loops[number].position;
+    if (!position) {
+      OpBuilder::InsertionGuard guard(builder);
+      builder.setInsertionPointToStart(&region.front());
+      position = linalg::IndexOp::create(builder, loc, number);
+    }
+    return position;
+  }
+
   Value emitIndex(const Expr &expr) {
     return emitExpr(builder, loc, localize(expr), builder.getIndexType(), [&](const Atom &atom) -> Value {
       if (atom.kind == Atom::Kind::Index)
         return indexValues[atom.id];
       if (atom.kind == Atom::Kind::Dim && atom.id >= firstLoop)
-        return linalg::IndexOp::create(builder, loc, atom.id - firstLoop).getResult();
+        return positionAlong(atom.id - firstLoop);
       return function.valueOf(atom);
     });
   }
