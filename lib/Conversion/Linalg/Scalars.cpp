@@ -116,6 +116,13 @@ Value Scalars::apply(ElementwiseOpInterface op, ValueRange operands) const {
     return compare(comparison.getPredicate(), operands[0], operands[1], from);
   if (isa<CastOp, CopyOp>(*op))
     return from == to ? operands[0] : cast(operands[0], from, to);
+  if (isa<DivOp, RemOp>(*op) && !isFloat(to)) {
+    // The lanes past the end of a vector load zeros, and dividing by those must not trap.
+    Type type = operands[1].getType();
+    Value isZero = compare(Predicate::eq, operands[1], integer(type, 0), to);
+    Value divisor = create("arith.select", {isZero, integer(type, 1), operands[1]});
+    return create(op.getScalarOpName(to), {operands[0], divisor});
+  }
   Value result = create(op.getScalarOpName(to), operands);
   return isa<SelectOp>(*op) ? result : round(result, to);
 }

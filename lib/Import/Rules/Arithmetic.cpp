@@ -50,9 +50,9 @@ Val integerQuotient(const Op &op, const Val &a, const Val &b) {
   if (product(op.emitter.broadcast(a.sizes(), b.sizes())) != 0)
     checkNumber(op, "other", b != 0);
   if (a.dtype() == DType::U8)
-    return a / where(b == 0, 1, b);
+    return a / b;
   // The least integer divided by -1 traps on some machines, while its negation wraps.
-  return where(b == -1, -a, a / where((b == 0) | (b == -1), 1, b));
+  return where(b == -1, -a, a / where(b == -1, 1, b));
 }
 
 Val roundedQuotient(const Op &op, Rounding rounding) {
