@@ -21,7 +21,10 @@ struct Reduction {
     std::ranges::sort(dims);
   }
 
-  Val operator()(Fold fold, const Val &x) const { return reduce(fold, x, dims, keepDims); }
+  Val operator()(Fold fold, const Val &x) const {
+    // Eager's sums start from +0, so even that of a lone -0 is +0.
+    return reduce(fold, fold == Fold::Sum && !x.rank() ? x + 0 : x, dims, keepDims);
+  }
 
   /// Gives the sizes of the result to a value whose reduced dimensions were kept.
   Val finish(const Val &kept) const {

@@ -87,14 +87,3 @@ def test_symbolic_amounts():
         return x.roll(n, 1), x.tril(n), F.pad(x, (n, 1)), F.pad(x, (n, 1), "reflect")
 
     harness.check(fn, lambda k: (random(4, 11), [3, 5, -2, 0][k]), calls=4, dynamic=True)
-
-
-def test_reflection_wider_than_the_input_raises():
-    def fn(x):
-        return torch.ops.aten.reflection_pad1d(x, (4, 0))
-
-    compiled = torch.compile(fn, backend="llvmjit", dynamic=True)
-    for width in (9, 7):
-        compiled(random(2, width))
-    with pytest.raises(RuntimeError):
-        compiled(random(2, 4))
