@@ -111,6 +111,8 @@ py::object Recording::callWithMode(py::handle function, const py::tuple &args,
   py::module_ torch = py::module_::import("torch._C");
   c10::impl::LocalDispatchKeySet outer = std::exchange(realKeys, keys);
   c10::impl::LocalDispatchKeySet before = c10::impl::tls_local_dispatch_key_set();
+  // Not an ExcludeDispatchKeyGuard, which would also undo the call's own changes to the set.
+  keys.excluded_ = keys.excluded_ | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
   c10::impl::_force_tls_local_dispatch_key_set(keys);
   torch.attr("_push_on_torch_dispatch_stack")(shared_from_this());
   auto leave = c10::make_scope_exit([&] {
@@ -123,7 +125,6 @@ py::object Recording::callWithMode(py::handle function, const py::tuple &args,
     c10::impl::_force_tls_local_dispatch_key_set(before);
     realKeys = outer;
   });
-  c10::impl::ExcludeDispatchKeyGuard noAutograd(c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   return function(*args, **kwargs);
 }
 
