@@ -14,6 +14,7 @@ from torch import fx
 from ._extension import _C
 from ._nodes import Role, classify
 from ._options import parse_options
+from ._scopes import compile_with_cleanup
 from ._segment import Segment
 
 
@@ -28,7 +29,7 @@ def compile_graph(
     if mode not in (None, "default"):
         raise ValueError(f"llvmjit has no mode {mode!r}. The only valid mode is 'default'.")
     parse_options(options)
-    return _compile(module)
+    return compile_with_cleanup(module, _compile)
 
 
 def _compile(module: fx.GraphModule) -> Callable[..., Any]:
@@ -125,7 +126,17 @@ def _replace_higher_order(
             return tuple(fresh if carried is first else carried)
 
         return loop, args[2:]
-    return _uncompiled(target, f"it uses the higher-order operator {target.name()}"), args
+    uncompiled = _uncompiled(target, f"it uses the higher-order operator {target.name()}")
+    if target.name() == "tag_activation_checkpoint":
+        forward = compile_body(args[0])
+
+        def checkpoint(body: Any, *operands: Any, **options: Any) -> Any:
+            if torch.is_grad_enabled():
+                return uncompiled(body, *operands, **options)
+            return forward(*operands)
+
+        return checkpoint, args
+    return uncompiled, args
 
 
 def _uncompiled(function: Callable[..., Any], reason: str) -> Callable[..., Any]:

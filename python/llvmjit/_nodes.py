@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from ._scopes import enter_autocast, exit_autocast, restores_grad_mode
+
 
 class Role(enum.Enum):
     TRACED = enum.auto()
@@ -24,9 +26,8 @@ class Role(enum.Enum):
     TRANSFORM = enum.auto()
 
 
-_ENTER_AUTOCAST = torch.amp.autocast_mode._enter_autocast
-_EXIT_AUTOCAST = torch.amp.autocast_mode._exit_autocast
-_SCOPES = (torch._C._set_grad_enabled, _ENTER_AUTOCAST, _EXIT_AUTOCAST)
+_COMPILED_BODIES = ("cond", "while_loop", "tag_activation_checkpoint")
+_SCOPES = (torch._C._set_grad_enabled, enter_autocast, exit_autocast)
 
 # These return None and run no operator, but guards, or nothing at all, repeat what they do.
 EFFECTLESS = (
@@ -53,14 +54,14 @@ def source_of(node: fx.Node) -> tuple[str, int]:
 
 def classify(graph: fx.Graph) -> dict[fx.Node, Role]:
     """The role of each node but the placeholders and the output, in order."""
-    roles = {node: _role_of(node) for node in graph.nodes if node.op not in ("placeholder", "output")}
+    roles = {
+        node: _role_of(node) for node in graph.nodes if node.op not in ("placeholder", "output")
+    }
     # A segment may change grad mode or autocast only if it changes them back.
     scopes = [node for node in roles if node.target in _SCOPES]
     targets = [node.target for node in scopes]
-    grad_modes = [node.args[0] for node in scopes if node.target is torch._C._set_grad_enabled]
-    is_balanced = targets.count(_ENTER_AUTOCAST) == targets.count(_EXIT_AUTOCAST) and (
-        not grad_modes or grad_modes[-1] is torch.is_grad_enabled()
-    )
+    closes_autocast = targets.count(enter_autocast) == targets.count(exit_autocast)
+    is_balanced = closes_autocast and restores_grad_mode(graph)
     if not is_balanced or not {Role.TRACED, Role.UNPACKS}.issuperset(roles.values()):
         roles.update(dict.fromkeys(scopes, Role.PYTHON))
     return roles
@@ -71,7 +72,7 @@ def _role_of(node: fx.Node) -> Role:
     if node.op in ("get_attr", "call_module"):
         return Role.PYTHON
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return Role.CONTROL if target.name() in ("cond", "while_loop") else Role.OPAQUE
+        return Role.CONTROL if target.name() in _COMPILED_BODIES else Role.OPAQUE
     module = getattr(target, "__module__", None) or ""
     if "functorch" in module or "dual" in getattr(target, "__name__", ""):
         return Role.TRANSFORM

@@ -75,6 +75,8 @@ class Segment:
             function = node.target
             if node.op == "call_method":
                 function = functools.partial(_call_method, node.target)
+            elif function is torch.ops.aten._assert_scalar.default:
+                function = _assert_by_guard
             node_args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             effectless = node.target in EFFECTLESS
             values[node] = recorder.call(function, node_args, kwargs, file, line, effectless)
@@ -103,13 +105,23 @@ def _describe(example: Any) -> tuple[list[str | None], bool]:
         is_symbolic = isinstance(number, torch.SymInt) and not number.node.expr.is_number
         return str(number) if is_symbolic else None
 
-    if isinstance(example, torch.Tensor) and example.layout == torch.strided and not example.is_nested:
+    if (
+        isinstance(example, torch.Tensor)
+        and example.layout == torch.strided
+        and not example.is_nested
+    ):
         return [name(size) for size in example.shape], any(map(name, example.stride()))
     return [name(example)], False
 
 
 def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(receiver, name)(*args, **kwargs)
+
+
+def _assert_by_guard(condition: Any, message: str) -> None:
+    """Testing a symbolic condition guards it, which leaves nothing to call at run time."""
+    if not condition:
+        torch.ops.aten._assert_scalar.default(False, message)
 
 
 _has_warned = False
@@ -120,7 +132,8 @@ def _warn_once(detail: str) -> None:
     if not _has_warned:
         _has_warned = True
         warnings.warn(
-            f"llvmjit met an internal error and runs this code uncompiled. Please report it: {detail}",
+            "llvmjit met an internal error and runs this code uncompiled. "
+            f"Please report it: {detail}",
             RuntimeWarning,
             stacklevel=2,
         )
