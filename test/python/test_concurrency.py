@@ -1,0 +1,88 @@
+"""Compiled code under threads and `fork`."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from harness import assert_same
+
+import llvmjit
+
+THREADS = 8
+
+
+def fn(x):
+    centred = x - x.mean(0)
+    return (centred @ centred.t()).softmax(-1) * 2
+
+
+def call_repeatedly(compiled, rows, times):
+    for _ in range(times):
+        x = torch.randn(rows, 70) / 4
+        assert_same(compiled(x), fn(x))
+
+
+def on_threads(work):
+    barrier = threading.Barrier(THREADS)
+
+    def start(number):
+        barrier.wait()
+        work(number)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(start, range(THREADS)))
+
+
+@pytest.fixture
+def compiled():
+    function = torch.compile(fn, backend="llvmjit", dynamic=True)
+    call_repeatedly(function, 5, 1)
+    return function
+
+
+def test_threads_share_one_graph(compiled):
+    on_threads(lambda number: call_repeatedly(compiled, 20 + 9 * number, 25))
+    stats = llvmjit.stats()
+    assert (stats["graphs"], stats["graph_runs"], stats["fallbacks"]) == (1, THREADS * 25, 0)
+
+
+def test_threads_record_at_once(compiled):
+    llvmjit.reset()
+    on_threads(lambda number: call_repeatedly(compiled, 20 + 9 * number, 5))
+    stats = llvmjit.stats()
+    assert stats["graphs"] + stats["graph_runs"] == THREADS * 5
+    assert stats["graph_runs"] >= THREADS * 4
+
+
+def test_reset_while_other_threads_run(compiled):
+    def work(number):
+        for _ in range(4):
+            call_repeatedly(compiled, 200, 5)
+            if number == 0:
+                llvmjit.reset()
+
+    on_threads(work)
+    call_repeatedly(compiled, 200, 2)
+    assert llvmjit.stats()["graph_runs"] > 0
+    assert llvmjit.stats()["fallbacks"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_forked_child_runs_and_compiles(compiled):
+    def child():
+        # As in DataLoader's workers: OpenMP's threads do not survive a fork.
+        torch.set_num_threads(1)
+        call_repeatedly(compiled, 300, 2)
+        fresh = torch.compile(lambda x: x.cos().sum(0) * 3, backend="llvmjit")
+        for x in torch.randn(2, 4, 9):
+            assert_same(fresh(x), x.cos().sum(0) * 3)
+        assert (llvmjit.stats()["graphs"], llvmjit.stats()["graph_runs"]) == (2, 4)
+
+    call_repeatedly(compiled, 300, 1)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(120)
+    process.kill()
+    assert process.exitcode == 0
