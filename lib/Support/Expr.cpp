@@ -115,7 +115,8 @@ Expr operator*(const Expr &a, const Expr &b) {
 
 // Long division splits `a` into `b * quotient + rest`; only `rest` stays under the division.
 Expr floorDiv(const Expr &a, const Expr &b) {
-  assert(b != 0 && "division by zero");
+  if (b == 0)
+    return 0;
   Term lead = b.isConstant() ? Term{{}, b.offset} : b.summands.front();
   Expr quotient, rest = a;
   for (size_t i = 0; i < rest.summands.size();) {

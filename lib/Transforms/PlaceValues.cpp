@@ -39,6 +39,10 @@ SmallVector<Value, 1> overwrittenBy(Operation *op) {
   return written;
 }
 
+bool isDense(trace::TensorType type) {
+  return type.getLayout().extent() == product(type.getSizes());
+}
+
 bool isVisible(Operation *op) {
   auto update = dyn_cast<UpdateOp>(op);
   auto call = dyn_cast<CallOp>(op);
@@ -89,7 +93,13 @@ private:
   struct Root {
     Exprs sizes;
     size_t time;
-    unsigned ops = 0, nextIndex = 0;
+    unsigned ops = 0, nextIndex = 0, branches = 0;
+  };
+  /// Where a value is evaluated. Nothing is shared between the two branches of a reindex.
+  struct Use {
+    size_t root, branch;
+    Exprs position;
+    auto operator<=>(const Use &) const = default;
   };
   struct Estimate {
     double cost = loadCost;
@@ -137,8 +147,12 @@ private:
     builder.setInsertionPoint(op);
     if (isa<AssertOp, BindOp, UpdateOp>(op) && !typeOf(op->getOperand(0)).isPlaced())
       op->setOperand(0, store(op->getOperand(0)));
-    if (auto update = dyn_cast<UpdateOp>(op); update && !update.getType().isPlaced())
+    if (auto update = dyn_cast<UpdateOp>(op); update && !update.getType().isPlaced()) {
+      // The elements of the caller's tensor may overlap, and it has to be copied in any case.
+      if (isa<BlockArgument>(update.getDest()) || !isDense(typeOf(update.getDest())))
+        op->setOperand(0, store(update.getDest()));
       placeResult(update);
+    }
     if (!isVisible(op))
       return;
     for (Value old : overwrittenBy(op)) {
@@ -203,9 +217,9 @@ private:
     }
   }
 
-  void demand(Value value, size_t root, Exprs position) {
+  void demand(Value value, Use use) {
     if (isLazy(value.getDefiningOp()))
-      demands[value].emplace(root, std::move(position));
+      demands[value].insert(std::move(use));
   }
 
   void addRoot(ValueRange values, size_t time) {
@@ -213,17 +227,17 @@ private:
     roots.push_back({sizes, time});
     Exprs start = ownPosition(sizes);
     for (Value value : values)
-      demand(value, roots.size() - 1, typeOf(value).getRank() ? start : Exprs());
+      demand(value, {roots.size() - 1, 0, typeOf(value).getRank() ? start : Exprs()});
   }
 
-  bool shouldStore(Operation *op, const std::set<std::pair<size_t, Exprs>> &uses) {
+  bool shouldStore(Operation *op, const std::set<Use> &uses) {
     Value value = op->getResult(0);
     const Estimate &estimated = estimates[value];
     const Exprs &sizes = typeOf(value).getSizes();
     auto reindex = dyn_cast<ReindexOp>(op);
     bool computes = op->getNumOperands() && (!reindex || reindex.getOtherwise());
     double evaluations = 0;
-    for (const auto &[number, position] : uses) {
+    for (const auto &[number, branch, position] : uses) {
       const Root &root = roots[number];
       if (root.time > estimated.expires || (op->getNumOperands() && root.ops > maxStageOps))
         return true;
@@ -282,11 +296,14 @@ private:
       demands[value].clear();
       addRoot(value, times[op]);
     }
-    for (const auto &[number, position] : std::exchange(demands[value], {})) {
-      Root &root = roots[number];
+    auto reindex = dyn_cast<ReindexOp>(op);
+    bool branches = reindex && reindex.getOtherwise();
+    for (const Use &use : std::exchange(demands[value], {})) {
+      Root &root = roots[use.root];
       ++root.ops;
-      forEachOperand(op, position, root.sizes, root.nextIndex,
-                     [&, n = number](Value operand, Exprs at) { demand(operand, n, std::move(at)); });
+      forEachOperand(op, use.position, root.sizes, root.nextIndex, [&](Value operand, Exprs at) {
+        demand(operand, {use.root, branches ? ++root.branches : use.branch, std::move(at)});
+      });
     }
   }
 
@@ -325,7 +342,7 @@ private:
   DenseMap<Operation *, size_t> times;
   DenseMap<Value, Estimate> estimates;
   std::deque<Root> roots;
-  DenseMap<Value, std::set<std::pair<size_t, Exprs>>> demands;
+  DenseMap<Value, std::set<Use>> demands;
 };
 
 struct PlaceValues : impl::PlaceValuesBase<PlaceValues> {

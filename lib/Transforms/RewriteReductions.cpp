@@ -116,10 +116,12 @@ private:
     Value input = op.getInput();
     int32_t kept = int32_t(outer - llvm::count_if(dims, [&](unsigned dim) { return dim < outer; }));
     Expr others = floorDiv(extent, length);
-    if (!others.isConstant() || others.constantTerm() >= maxFloatTerms) {
+    int64_t chunk = std::max<int64_t>(chunkElements / int64_t(estimate(inner)), lanes);
+    // One chunk of all of it would be the same reduction again.
+    if (!others.isConstant() || others.constantTerm() >= maxFloatTerms ||
+        isNonNegative(chunk - length)) {
       llvm::erase(dims, int32_t(outer));
     } else {
-      int64_t chunk = std::max<int64_t>(chunkElements / int64_t(estimate(inner)), lanes);
       Exprs map = identityMap(sizes.size() + 1);
       map[outer] = map[outer] * chunk + map[outer + 1];
       map.erase(map.begin() + outer + 1);

@@ -12,6 +12,8 @@ using namespace llvmjit::trace;
 namespace llvmjit {
 
 static constexpr StringLiteral sharedName = "shared";
+/// Until values are placed, a stage's evaluations reach back to the graph's inputs.
+static constexpr size_t maxOrderEvaluations = 256;
 
 Expr Access::address() const {
   trace::TensorType type = typeOf(tensor);
@@ -47,7 +49,7 @@ Stage::Stage(Operation *op) : op(op) {
   map = compose(map, identityMap(sizes.size()), sizes);
 }
 
-std::vector<Access> Stage::evaluations() const {
+std::vector<Access> Stage::evaluations(size_t limit) const {
   std::vector<Access> found;
   std::set<std::pair<void *, Exprs>> seen;
   auto visit = [&](Value operand, Exprs position) {
@@ -59,14 +61,14 @@ std::vector<Access> Stage::evaluations() const {
   for (Value index : indices)
     visit(index, typeOf(index).getRank() ? start : Exprs());
   unsigned nextIndex = indices.size();
-  for (size_t i = 0; i < found.size(); ++i)
+  for (size_t i = 0; i < found.size() && found.size() < limit; ++i)
     if (Operation *lazy = found[i].tensor.getDefiningOp(); isLazy(lazy))
       forEachOperand(lazy, Exprs(found[i].position), sizes, nextIndex, visit);
   return found;
 }
 
-std::vector<Access> Stage::reads() const {
-  std::vector<Access> found = evaluations();
+std::vector<Access> Stage::reads(size_t limit) const {
+  std::vector<Access> found = evaluations(limit);
   std::erase_if(found, [](const Access &access) { return isLazy(access.tensor.getDefiningOp()); });
   return found;
 }
@@ -79,7 +81,7 @@ Exprs ownPosition(const Exprs &sizes) {
 // As in TensorIterator::reorder_dimensions: the first access that moves along both of two
 // dimensions says which is the inner one. Accesses that move along more dimensions are asked first.
 Dims Stage::loopOrder(bool followWrite) const {
-  std::vector<Access> accesses = reads();
+  std::vector<Access> accesses = reads(maxOrderEvaluations);
   if (followWrite)
     accesses.insert(accesses.begin(), write());
   std::vector<std::vector<double>> steps;

@@ -110,7 +110,7 @@ struct Atom::Operands {
   auto operator<=>(const Operands &) const = default;
 };
 
-/// Python's `a // b`. The divisor must not be zero.
+/// Python's `a // b`. Dividing by the size of an empty tensor gives zero.
 LLVMJIT_EXPORT Expr floorDiv(const Expr &a, const Expr &b);
 inline Expr ceilDiv(const Expr &a, const Expr &b) { return floorDiv(a + b - 1, b); }
 inline Expr mod(const Expr &a, const Expr &b) { return a - b * floorDiv(a, b); }

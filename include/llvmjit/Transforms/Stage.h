@@ -22,10 +22,10 @@ struct Stage {
   explicit Stage(mlir::Operation *op);
 
   /// Each value that the stage evaluates or reads, once for each position. Each element of an
-  /// index tensor gets an `iN` of its own.
-  std::vector<Access> evaluations() const;
+  /// index tensor gets an `iN` of its own. The nearest come first, and the search ends at `limit`.
+  std::vector<Access> evaluations(size_t limit = SIZE_MAX) const;
   /// Those of the evaluations that are not lazy.
-  std::vector<Access> reads() const;
+  std::vector<Access> reads(size_t limit = SIZE_MAX) const;
   Access write() const { return {target, map}; }
 
   /// The dimensions longer than one, ordered so that the last walks memory most closely. With

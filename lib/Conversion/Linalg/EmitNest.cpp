@@ -51,8 +51,9 @@ public:
         yielded.push_back(value);
     linalg::YieldOp::create(builder, loc, yielded);
 
-    // linalg takes the lengths of its loops from its operands.
-    if (!llvm::all_of(loops, [](const Loop &loop) { return loop.hasOperand; }))
+    // linalg takes the lengths of its loops from its operands, and cannot be parsed without any.
+    if (inputs.size() + outputs.size() == 0 ||
+        !llvm::all_of(loops, [](const Loop &loop) { return loop.hasOperand; }))
       addOperand(anyMemref, 0, /*isOutput=*/false, /*spansAllLoops=*/true);
     auto iterators = llvm::map_to_vector(loops, [](const Loop &loop) {
       return loop.isParallel ? utils::IteratorType::parallel : utils::IteratorType::reduction;
