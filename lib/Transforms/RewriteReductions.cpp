@@ -116,7 +116,8 @@ private:
     Value input = op.getInput();
     int32_t kept = int32_t(outer - llvm::count_if(dims, [&](unsigned dim) { return dim < outer; }));
     Expr others = floorDiv(extent, length);
-    int64_t chunk = std::max<int64_t>(chunkElements / int64_t(estimate(inner)), lanes);
+    int64_t chunk = std::clamp<int64_t>(chunkElements / int64_t(estimate(inner)) / lanes * lanes, lanes,
+                                        runsAcrossRows() ? maxFloatTerms : chunkElements);
     // One chunk of all of it would be the same reduction again.
     if (!others.isConstant() || others.constantTerm() >= maxFloatTerms ||
         isNonNegative(chunk - length)) {

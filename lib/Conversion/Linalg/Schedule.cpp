@@ -133,15 +133,16 @@ void Schedule::chooseTile() {
   }
 
   // A transposition gets square tiles, so that it uses all of each cache line that it reads.
-  if (!shared.empty() && shared.back() == order.back() && product(sizes).isConstant()) {
+  if (!shared.empty() && shared.back() == order.back() ) {
     for (const Access &read : stage.reads()) {
       Expr address = read.address();
       const auto *across = llvm::find_if(
           shared, [&](unsigned dim) { return strideAlong(address, dim) == Expr(1); });
-      if (across == shared.end() || estimate(strideAlong(address, order.back()).value_or(0)) < 16)
+      if (across == shared.end() || estimate(strideAlong(address, order.back()).value_or(0)) <= 4)
         continue;
       size_t loop = across - shared.begin();
-      if (estimate(tile[loop]) >= std::min<double>(estimate(sizes[loop]), 16))
+      if (product(tile).isConstant() &&
+ estimate(tile[loop]) >= std::min<double>(estimate(sizes[loop]), 16))
         continue;
       tile.assign(sizes.size(), 1);
       tile.back() = fitTile(sizes.back(), vectorElements, vectorElements);

@@ -183,6 +183,49 @@ Value LaneBuilder::any(const Lanes &mask) const {
                                              clipped.step);
 }
 
+Value LaneBuilder::every(const Lanes &range) const {
+  auto atMost = [&](Value a, Value b) -> Value {
+    return a && b ? builder.createOrFold<arith::CmpIOp>(loc, arith::CmpIPredicate::sle, a, b)
+                  : Value();
+  };
+  return foldOptional<arith::AndIOp>(builder, loc, atMost(range.value, index(0)),
+                                     atMost(index(count), range.step));
+}
+
+// A quotient is monotonic and the difference of two lines changes sign once at most, so what the
+// first lane and the last agree on holds for all.
+std::optional<Lanes> LaneBuilder::applyIfLinear(Operation *op, const Lanes &a, const Lanes &b,
+                                                Value &holds) const {
+  if (isa<arith::AddIOp>(op))
+    return add(a, b);
+  if (isa<arith::MulIOp>(op) && (a.isUniform() || b.isUniform()))
+    return multiply(a, b);
+  if (a.isUniform() && b.isUniform())
+    return apply(op, {a, b});
+  auto stepOf = [&](const Lanes &x) { return x.step ? x.step : index(0); };
+  auto lastOf = [&](const Lanes &x) {
+    return builder.createOrFold<arith::AddIOp>(
+        loc, x.value, builder.createOrFold<arith::MulIOp>(loc, stepOf(x), index(count - 1)));
+  };
+  auto compare = [&](arith::CmpIPredicate predicate, Value x, Value y) {
+    return builder.createOrFold<arith::CmpIOp>(loc, predicate, x, y);
+  };
+  auto assume = [&](Value fact) { holds = foldOptional<arith::AndIOp>(builder, loc, holds, fact); };
+  if (isa<arith::DivUIOp, arith::FloorDivSIOp>(op) && b.isUniform() &&
+      getConstantIntValue(b.value).value_or(count) >= count) {
+    Value first = applyTo(op, {a.value, b.value});
+    assume(compare(arith::CmpIPredicate::eq, first, applyTo(op, {lastOf(a), b.value})));
+    return Lanes::uniform(first);
+  }
+  if (!isa<arith::MinSIOp, arith::MaxSIOp>(op))
+    return std::nullopt;
+  auto wins = isa<arith::MinSIOp>(op) ? arith::CmpIPredicate::sle : arith::CmpIPredicate::sge;
+  Value isA = compare(wins, a.value, b.value);
+  assume(compare(arith::CmpIPredicate::eq, isA, compare(wins, lastOf(a), lastOf(b))));
+  return Lanes{Kind::Linear, builder.createOrFold<arith::SelectOp>(loc, isA, a.value, b.value),
+               builder.createOrFold<arith::SelectOp>(loc, isA, stepOf(a), stepOf(b))};
+}
+
 /// A scalar start and a vector of offsets, which are 32 bits wide if they can be.
 std::pair<Value, Value> LaneBuilder::splitAddress(const Lanes &address) const {
   if (std::optional<int64_t> step = constantStep(address); step && llvm::isInt<24>(*step))
@@ -225,7 +268,8 @@ Lanes LaneBuilder::load(Value buffer, const Lanes &address, const Lanes &mask) c
                      : Lanes{Kind::Range, elementOf(clipped.value, 0),
                              elementOf(clipped.step, 1 - step)};
     Value start = builder.createOrFold<arith::SubIOp>(loc, address.value, index(first));
-    Value run = loadRun(start, used, count * std::abs(step));
+    // LLVM takes a masked load of any other length apart, element by element.
+    Value run = loadRun(start, used, llvm::bit_ceil(count * unsigned(std::abs(step))));
     auto picks = llvm::map_to_vector(llvm::seq<int64_t>(count),
                                      [&](int64_t lane) { return first + lane * step; });
     return Lanes::varying(vector::ShuffleOp::create(builder, loc, run, run, picks));

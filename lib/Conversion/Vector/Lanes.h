@@ -44,11 +44,17 @@ public:
   Lanes apply(mlir::Operation *op, llvm::ArrayRef<Lanes> operands) const;
   /// The same on plain values, all scalars or all vectors of one length.
   mlir::Value applyTo(mlir::Operation *op, mlir::ValueRange operands) const;
+  /// The index op `op` on operands that are uniform or linear, for the case that its result is so
+  /// too. The test for that case is joined to `holds`, which may be null.
+  std::optional<Lanes> applyIfLinear(mlir::Operation *op, const Lanes &a, const Lanes &b,
+                                     mlir::Value &holds) const;
   Lanes select(const Lanes &mask, const Lanes &onTrue, const Lanes &onFalse) const;
 
   Lanes both(const Lanes &a, const Lanes &b) const;
   Lanes negate(const Lanes &mask) const;
   mlir::Value any(const Lanes &mask) const;
+  /// Whether a Range with a limit leaves no lane out.
+  mlir::Value every(const Lanes &range) const;
 
   /// Lanes outside `mask` touch no memory, unless the address is uniform.
   Lanes load(mlir::Value buffer, const Lanes &address, const Lanes &mask) const;

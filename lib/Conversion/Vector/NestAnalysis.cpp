@@ -15,7 +15,11 @@ namespace llvmjit {
 namespace {
 
 constexpr unsigned maxLoops = 63, maxLanes = 64;
-constexpr double functionCost = 20, horizontalCost = 10;
+constexpr double functionCost = 20, horizontalCost = 10, transposeCost = 7;
+/// What a loop is taken to run for when nothing limits it.
+constexpr double unknownLength = 1024;
+/// Of the transposed copies of a nest, which are on the stack.
+constexpr double maxCopiedElements = 1 << 14;
 /// Bodies up to these costs are unrolled four and two times, to hide the latency of their chains.
 constexpr double lightBody = 12, mediumBody = 120;
 
@@ -43,7 +47,7 @@ double likelyLength(OpFoldResult length) {
     return double(*fixed);
   if (auto shorter = cast<Value>(length).getDefiningOp<arith::MinSIOp>())
     return std::min(likelyLength(shorter.getLhs()), likelyLength(shorter.getRhs()));
-  return 1024;
+  return unknownLength;
 }
 
 double arithmeticCost(Block &body) {
@@ -59,6 +63,52 @@ double arithmeticCost(Block &body) {
   return cost;
 }
 
+bool reduces(const NestAnalysis &nest) {
+  return llvm::any_of(nest.operands, [](const auto &operand) { return operand.identity; });
+}
+
+bool isShuffled(std::optional<int64_t> stride) {
+  return stride && *stride >= -1 && *stride <= maxShuffledStride;
+}
+
+/// The loop across which inputs are transposed when `axis` is the axis, and those inputs.
+std::pair<unsigned, SmallVector<unsigned>> findTransposed(const NestAnalysis &nest, unsigned axis) {
+  double columns = likelyLength(nest.lengths[axis]);
+  for (unsigned loop = 0; loop < nest.lengths.size() && !reduces(nest); ++loop) {
+    double rows = likelyLength(nest.lengths[loop]);
+    if (!nest.isParallel[loop] || std::min(rows, columns) <= maxShuffledStride ||
+        std::max(rows, columns) >= unknownLength)
+      continue;
+    SmallVector<unsigned> inputs;
+    for (unsigned number = 0; number < nest.inputCount; ++number) {
+      ArrayRef<OpFoldResult> strides = nest.operands[number].strides;
+      if (strides[loop] && isOneInteger(strides[loop]) && strides[axis] &&
+          !isShuffled(getConstantIntValue(strides[axis])) &&
+          double(inputs.size() + 1) * rows * columns <= maxCopiedElements)
+        inputs.push_back(number);
+    }
+    if (!inputs.empty())
+      return {loop, inputs};
+  }
+  return {};
+}
+
+void planTransposes(NestAnalysis &nest) {
+  auto [across, inputs] = findTransposed(nest, *nest.axis);
+  if (inputs.empty())
+    return;
+  for (unsigned number : inputs)
+    nest.operands[number].isTransposed = true;
+  nest.across = across;
+  llvm::erase(nest.order, across);
+  nest.order.insert(nest.order.end() - 1, across);
+  auto rows = uint64_t(likelyLength(nest.lengths[across]));
+  uint64_t square = std::min<uint64_t>(nest.lanes, llvm::bit_ceil(rows));
+  nest.copySquare = int64_t(square);
+  nest.copyRows = int64_t(llvm::alignTo(rows, square));
+  nest.copyPitch = int64_t(llvm::alignTo(uint64_t(likelyLength(nest.lengths[*nest.axis])), square));
+}
+
 /// Of all memory accesses in one iteration, when `loop` is the axis.
 double memoryCost(const NestAnalysis &nest, unsigned loop) {
   double cost = 0;
@@ -66,14 +116,18 @@ double memoryCost(const NestAnalysis &nest, unsigned loop) {
     int64_t step = stride.value_or(INT64_MAX);
     if (step == 0 || step == 1)
       cost += 1;
-    else if (!isStore && step >= -1 && step <= maxShuffledStride)
+    else if (!isStore && isShuffled(stride))
       cost += 2.0 * double(std::abs(step));
     else
       cost += nest.lanes * (isStore ? 3 : 2);
   };
-  for (auto [number, operand] : llvm::enumerate(nest.operands))
-    if (OpFoldResult stride = operand.strides[loop]; stride && !operand.identity)
+  SmallVector<unsigned> transposed = findTransposed(nest, loop).second;
+  for (auto [number, operand] : llvm::enumerate(nest.operands)) {
+    if (llvm::is_contained(transposed, number))
+      cost += transposeCost;
+    else if (OpFoldResult stride = operand.strides[loop]; stride && !operand.identity)
       add(getConstantIntValue(stride), number >= nest.inputCount);
+  }
   nest.body->walk([&](Operation *op) {
     if (isa<memref::LoadOp, memref::StoreOp>(op))
       add(strideOf(nest, op->getOperands().back(), loop), isa<memref::StoreOp>(op));
@@ -82,7 +136,7 @@ double memoryCost(const NestAnalysis &nest, unsigned loop) {
 }
 
 void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
-  bool reduces = llvm::any_of(nest.operands, [](const auto &operand) { return operand.identity; });
+  bool reduces = llvmjit::reduces(nest);
   bool hasDoubles = false;
   nest.body->walk([&](Operation *op) {
     hasDoubles |= llvm::any_of(op->getOperandTypes(), [](Type type) { return type.isF64(); });
@@ -124,6 +178,7 @@ void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
   auto leavesLongTail = [&] { return length < 4 * nest.mainLanes && length % nest.mainLanes; };
   while (nest.mainLanes > nest.lanes && leavesLongTail())
     nest.mainLanes /= 2;
+  planTransposes(nest);
 }
 
 void findDependences(NestAnalysis &nest) {
@@ -143,7 +198,7 @@ void findDependences(NestAnalysis &nest) {
       loops = uint64_t(1) << index.getDim();
     for (Value result : op->getResults())
       nest.dependences[result] = loops;
-    nest.hasBranches |= isa<scf::IfOp>(op);
+    nest.branches += isa<scf::IfOp>(op);
   });
 }
 

@@ -17,6 +17,8 @@ struct NestAnalysis {
     llvm::SmallVector<mlir::OpFoldResult> strides;
     /// For a reduction, the value that it starts from.
     mlir::Value identity;
+    /// It is contiguous along `across`, and is read from a transposed copy.
+    bool isTransposed = false;
   };
 
   /// Fails, with a diagnostic, unless `generic` has the form that outlined kernels have.
@@ -32,10 +34,14 @@ struct NestAnalysis {
   llvm::SmallVector<mlir::OpFoldResult> lengths;
   llvm::SmallVector<bool> isParallel;
   llvm::DenseMap<mlir::Value, uint64_t> dependences;
-  bool hasBranches = false;
+  unsigned branches = 0;
 
   /// The loop that runs across vector lanes, if any does.
   std::optional<unsigned> axis;
+  /// The loop just outside the axis, if operands are transposed. Their copies have `copyRows` rows
+  /// of `copyPitch` elements, and are made in squares of `copySquare`.
+  std::optional<unsigned> across;
+  int64_t copyRows = 0, copyPitch = 0, copySquare = 0;
   /// The lanes of one register, and of the several that the main loop handles at once.
   unsigned lanes = 1, mainLanes = 1;
   /// All loops, outermost first. The results of reductions stay in registers from `firstReduced`.

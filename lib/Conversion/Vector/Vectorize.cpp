@@ -6,14 +6,18 @@
 
 #include "Lanes.h"
 #include "NestAnalysis.h"
+#include "Transpose.h"
 #include "llvmjit/Conversion/Passes.h"
 #include "llvmjit/Jit/Target.h"
+#include "llvmjit/Runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/ScopedHashTable.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -28,6 +32,10 @@ namespace {
 
 /// A loop with branches is unrolled up to this length, so that their conditions fold.
 constexpr int64_t maxUnrolledTrips = 4;
+/// With up to this many branches, a test for lanes that all agree is cheaper than their masks.
+constexpr unsigned maxTestedBranches = 2;
+
+constexpr uint64_t allLoops = ~uint64_t(0);
 
 using Values = SmallVector<Value, 2>;
 
@@ -69,6 +77,8 @@ private:
       totals = emitIteration(totals);
     } else {
       hoist(open);
+      if (nest.order[depth] == nest.across)
+        copyTransposed(depth);
       totals = emitLoop(depth, open, totals);
     }
     if (depth != nest.firstReduced)
@@ -86,7 +96,11 @@ private:
   bool isReducedAxis() const { return nest.axis && !nest.isParallel[*nest.axis]; }
 
   void hoist(uint64_t open) {
-    auto isReady = [&](Value value) { return !value.use_empty() && !(nest.loopsOf(value) & ~open); };
+    auto isReady = [&](Value value) {
+      // `load` may find that it needs no vector of addresses.
+      bool canWait = open == allLoops && value.getType().isIndex() && varies(value);
+      return !value.use_empty() && !canWait && !(nest.loopsOf(value) & ~open);
+    };
     for (Value argument : nest.body->getArguments())
       if (isReady(argument))
         evaluate(argument);
@@ -131,7 +145,7 @@ private:
 
   Values repeat(Value from, Value to, int64_t step, Values totals, Body body) {
     std::optional<int64_t> first = getConstantIntValue(from), last = getConstantIntValue(to);
-    bool unrolls = nest.hasBranches && step > 1 && nest.order.back() == nest.axis;
+    bool unrolls = nest.branches && step > 1 && nest.order.back() == nest.axis;
     if (first && last && *last - *first <= step * (unrolls ? maxUnrolledTrips : 1)) {
       for (int64_t at = *first; at < *last; at += step)
         totals = body(lanes.index(at), totals);
@@ -150,7 +164,7 @@ private:
       known.insert(nest.body->getArgument(number),
                    nest.axis ? Lanes::varying(total) : Lanes::uniform(total));
     // An output may be an input's memory, so every load comes before the first store.
-    hoist(~uint64_t(0));
+    hoist(allLoops);
     for (auto store : nest.body->getOps<memref::StoreOp>())
       lanes.store(store.getMemRef(), evaluate(store.getIndices().front()),
                   evaluate(store.getValue()), mask);
@@ -167,10 +181,68 @@ private:
     return next;
   }
 
-  Lanes addressOf(unsigned number) {
+  void copyTransposed(size_t depth) {
+    for (auto [number, operand] : llvm::enumerate(nest.operands)) {
+      if (!operand.isTransposed)
+        continue;
+      auto entry = OpBuilder::atBlockBegin(
+          &nest.body->getParentOp()->getParentOfType<FunctionOpInterface>().front());
+      auto type =
+          MemRefType::get(nest.copyRows * nest.copyPitch, getElementTypeOrSelf(operand.buffer));
+      copies[number] =
+          memref::AllocaOp::create(entry, loc, type, entry.getI64IntegerAttr(bufferAlignment));
+      Tile tile{operand.buffer, addressOf(number, depth).value,
+                toIndex(operand.strides[*nest.axis]), toIndex(nest.lengths[*nest.axis]),
+                toIndex(nest.lengths[*nest.across])};
+      transposeInto(LaneBuilder(builder, loc, nest.copySquare), tile, copies[number],
+                    nest.copyPitch);
+    }
+  }
+
+  Lanes loadOperand(unsigned number) {
+    if (!nest.operands[number].isTransposed)
+      return lanes.load(nest.operands[number].buffer, addressOf(number), mask);
+    Lanes row = lanes.multiply(positions[*nest.across], Lanes::uniform(lanes.index(nest.copyPitch)));
+    return lanes.load(copies[number], lanes.add(row, positions[*nest.axis]), mask);
+  }
+
+  /// See LaneBuilder::applyIfLinear.
+  std::optional<Lanes> evaluateIfLinear(Value index, Value &holds) {
+    Operation *op = index.getDefiningOp();
+    if (!varies(index) || isa_and_nonnull<linalg::IndexOp>(op))
+      return evaluate(index);
+    if (!op || op->getNumOperands() != 2)
+      return std::nullopt;
+    std::optional<Lanes> a = evaluateIfLinear(op->getOperand(0), holds);
+    std::optional<Lanes> b = a ? evaluateIfLinear(op->getOperand(1), holds) : a;
+    return b ? lanes.applyIfLinear(op, *a, *b, holds) : b;
+  }
+
+  /// An address that wraps around or is clamped is mostly contiguous from one lane to the next.
+  Lanes load(Value buffer, Value index) {
+    auto anywhere = [&] {
+      Scope scope(known);
+      return lanes.load(buffer, evaluate(index), mask);
+    };
+    Value holds;
+    std::optional<Lanes> line = evaluateIfLinear(index, holds);
+    if (!line || !holds || !line->step)
+      return anywhere();
+    Value one = lanes.index(1);
+    holds = builder.createOrFold<arith::AndIOp>(
+        loc, holds,
+        builder.createOrFold<arith::CmpIOp>(loc, arith::CmpIPredicate::eq, line->step, one));
+    return emitIf(
+        holds, true,
+        [&] { return lanes.load(buffer, {Lanes::Kind::Linear, line->value, one}, mask); },
+        anywhere);
+  }
+
+  /// At the start of all but the first `depth` loops.
+  Lanes addressOf(unsigned number, size_t depth = SIZE_MAX) {
     const NestAnalysis::Operand &operand = nest.operands[number];
     Lanes address = Lanes::uniform(toIndex(operand.offset));
-    for (unsigned loop : nest.order)
+    for (unsigned loop : ArrayRef(nest.order).take_front(depth))
       if (OpFoldResult stride = operand.strides[loop])
         address =
             lanes.add(address, lanes.multiply(positions[loop], Lanes::uniform(toIndex(stride))));
@@ -189,13 +261,12 @@ private:
 
   Lanes compute(Value value) {
     if (auto argument = dyn_cast<BlockArgument>(value))
-      return lanes.load(nest.operands[argument.getArgNumber()].buffer,
-                        addressOf(argument.getArgNumber()), mask);
+      return loadOperand(argument.getArgNumber());
     Operation *op = value.getDefiningOp();
     if (auto index = dyn_cast<linalg::IndexOp>(op))
       return positions[index.getDim()];
-    if (auto load = dyn_cast<memref::LoadOp>(op))
-      return lanes.load(load.getMemRef(), evaluate(load.getIndices().front()), mask);
+    if (auto read = dyn_cast<memref::LoadOp>(op))
+      return load(read.getMemRef(), read.getIndices().front());
     if (auto branch = dyn_cast<scf::IfOp>(op))
       return computeBranch(branch);
     return lanes.apply(op, llvm::map_to_vector(op->getOperands(),
@@ -255,8 +326,19 @@ private:
                 builder, loc, builder.getZeroAttr(branch.getType(0))));
           });
     };
-    Lanes onTrue = masked(*branch.thenBlock(), condition);
-    return lanes.select(condition, onTrue, masked(*branch.elseBlock(), lanes.negate(condition)));
+    auto mixed = [&] {
+      Lanes onTrue = masked(*branch.thenBlock(), condition);
+      return lanes.select(condition, onTrue, masked(*branch.elseBlock(), lanes.negate(condition)));
+    };
+    if (condition.kind != Lanes::Kind::Range || !mask.isAll() || nest.branches > maxTestedBranches)
+      return mixed();
+    auto mixedOrNone = [&] {
+      return emitIf(lanes.any(condition), true, mixed,
+                    [&] { return evaluateBlock(*branch.elseBlock(), mask); });
+    };
+    return emitIf(
+        lanes.every(condition), true, [&] { return evaluateBlock(*branch.thenBlock(), mask); },
+        mixedOrNone);
   }
 
   const NestAnalysis &nest;
@@ -266,6 +348,8 @@ private:
   /// The numbers of the operands that are reduced into.
   SmallVector<unsigned, 2> reductions;
   SmallVector<Lanes> positions;
+  /// The transposed copy of each operand that has one.
+  DenseMap<size_t, Value> copies;
   Lanes mask = Lanes::all();
   llvm::ScopedHashTable<Value, Lanes> known;
 };
