@@ -4,6 +4,7 @@
 
 #include "Functions.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Builders.h"
 
@@ -44,6 +45,7 @@ const Expansion *findExpansion(Operation *op) {
       binary<math::PowFOp, inlined::pow>(),   unary<math::RsqrtOp, rsqrt>(),
       unary<math::SinOp, inlined::sin>(),     unary<math::SinhOp, inlined::sinh>(),
       unary<math::TanOp, inlined::tan>(),     unary<math::TanhOp, inlined::tanh>(),
+      binary<arith::RemFOp, inlined::fmod>(),
   };
   for (const Expansion &expansion : expansions)
     if (expansion.op == op->getName().getTypeID())

@@ -209,24 +209,39 @@ Real toF32(Real f64) {
   return emit<arith::TruncFOp, Real>(f64.emitter, type, f64.value);
 }
 
-Real callLibmWhere(Mask rare, StringRef name, Real x, Real usual) {
-  OpBuilder &builder = x.emitter->builder;
-  Location loc = x.emitter->loc;
+static Real computeWhere(Mask rare, function_ref<Real()> compute, Real usual) {
+  OpBuilder &builder = usual.emitter->builder;
+  Location loc = usual.emitter->loc;
   Value any = rare.value;
   if (isa<VectorType>(any.getType()))
     any = vector::ReductionOp::create(builder, loc, vector::CombiningKind::OR, any);
   // Without the hint, the register allocator spills around the call on the usual path too.
   Value never = arith::ConstantIntOp::create(builder, loc, 0, 1);
   any = LLVM::ExpectOp::create(builder, loc, any, never);
-  auto branch = scf::IfOp::create(builder, loc, x.value.getType(), any, /*withElseRegion=*/true);
+  auto branch = scf::IfOp::create(builder, loc, usual.value.getType(), any, /*withElseRegion=*/true);
 
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(branch.thenBlock());
   // The other lanes keep their usual result, so that no lane depends on its neighbours.
-  scf::YieldOp::create(builder, loc, select(rare, callEachLane(name, x), usual).value);
+  scf::YieldOp::create(builder, loc, select(rare, compute(), usual).value);
   builder.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(builder, loc, usual.value);
-  return {x.emitter, branch.getResult(0)};
+  return {usual.emitter, branch.getResult(0)};
+}
+
+Real callLibmWhere(Mask rare, StringRef name, Real x, Real usual) {
+  return computeWhere(rare, [&] { return callEachLane(name, x); }, usual);
+}
+
+// While the quotient is exact as an integer, rounding makes it too large by one at most, and the
+// fused product leaves a remainder that is exact either way.
+Real fmod(Real a, Real b) {
+  Real dividend = abs(a), divisor = abs(b), quotient = trunc(dividend / divisor);
+  Real rest = fma(-quotient, divisor, dividend);
+  Mask isExact = (quotient < a.pick(0x1p23, 0x1p52)) & (divisor < HUGE_VAL);
+  return computeWhere(
+      !isExact, [&] { return emit<arith::RemFOp, Real>(a.emitter, a.value, b.value); },
+      copysign(select(rest < 0.0, rest + divisor, rest), a));
 }
 
 } // namespace llvmjit::inlined

@@ -72,6 +72,8 @@ Real fma(Real a, Real b, Real c);
 Real abs(Real a);
 Real sqrt(Real a);
 Real trunc(Real a);
+/// Exact. Only a huge quotient or an operand that is not finite takes a call to libm.
+Real fmod(Real a, Real b);
 Real copysign(Real magnitude, Real sign);
 /// `a * 2^exponent` for an i32 exponent. Only fast where `MathTarget::nativeScale` holds.
 Real ldexp(Real a, Bits exponent);
