@@ -37,7 +37,7 @@ public:
     bool needsGradients = c10::GradMode::is_enabled() && std::ranges::any_of(operands, [](const Operand &operand) {
       return operand.real.requires_grad();
     });
-    if (isComposite && !recording.failure && !needsGradients) {
+    if ((isComposite || isForeach()) && !recording.failure && !needsGradients) {
       if (GraphBuilder::hasRule(schema.name()) && !schema.is_mutable()) {
         std::vector<c10::IValue> results = execute();
         if (record(results, /*byRuleOnly=*/true))
@@ -57,6 +57,12 @@ private:
     bool isWritten;
     unsigned id = 0;
   };
+
+  /// On the CPU these are loops over the operator for one tensor.
+  bool isForeach() const {
+    return schema.name().starts_with("aten::_foreach_") &&
+           op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);
+  }
 
   /// Until `record`, a TensorRef numbers `operands`.
   Argument fromValue(const c10::IValue &value, bool isWritten) {
@@ -278,7 +284,8 @@ private:
     };
     try {
       py::object decomposition = py::module_::import("functools").attr("partial")(
-          overload.attr("_op_dk"), c10::DispatchKey::CompositeImplicitAutograd);
+          overload.attr("_op_dk"), isForeach() ? c10::DispatchKey::CompositeExplicitAutograd
+                                               : c10::DispatchKey::CompositeImplicitAutograd);
       py::object result = recording.callWithMode(decomposition, args, kwargs, keys);
       if ((!recording.failure && builder.sizes().pinCount() == pins) || !undo())
         return result;
