@@ -176,8 +176,13 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
     results.push_back(tensors.addBase(value, layout, true));
     tensors.storageOf(results.back()).startsAt = observed.storageOffset;
     tensors.storageOf(results.back()).isShared = observed.aliases || call.resultsShareStorage;
-    if (observed.aliases)
-      tensors.storageOf(*observed.aliases).isShared = true;
+    if (!observed.aliases)
+      continue;
+    Storage &viewed = tensors.storageOf(*observed.aliases);
+    // The write may be deferred, and the result would then be a view of a copy.
+    if (viewed.input && !isa<BlockArgument>(viewed.value))
+      throw Uncompilable("it writes to an input and then views it as another dtype or layout");
+    viewed.isShared = true;
   }
   return results;
 }

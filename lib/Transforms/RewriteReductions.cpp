@@ -116,7 +116,7 @@ private:
     Value input = op.getInput();
     int32_t kept = int32_t(outer - llvm::count_if(dims, [&](unsigned dim) { return dim < outer; }));
     Expr others = floorDiv(extent, length);
-    int64_t chunk = std::clamp<int64_t>(chunkElements / int64_t(estimate(inner)) / lanes * lanes, lanes,
+    int64_t chunk = std::clamp<int64_t>(int64_t(chunkElements / std::max(estimate(inner), 1.0)) / lanes * lanes, lanes,
                                         runsAcrossRows() ? maxFloatTerms : chunkElements);
     // One chunk of all of it would be the same reduction again.
     if (!others.isConstant() || others.constantTerm() >= maxFloatTerms ||

@@ -31,6 +31,20 @@ Exprs boundsOf(ReindexOp op, const Exprs &position, const Exprs &sizes) {
   return bounds;
 }
 
+/// The longest pattern that gets a loop of its own.
+constexpr int64_t maxPeriod = 4;
+
+bool isMultiple(const Expr &expr, int64_t factor) {
+  auto picksMultiple = [&](const Atom &atom) {
+    return (atom.kind == Atom::Kind::Min || atom.kind == Atom::Kind::Max) &&
+           isMultiple(atom.operands->first, factor) && isMultiple(atom.operands->second, factor);
+  };
+  return expr.constantTerm() % factor == 0 &&
+         llvm::all_of(expr.terms(), [&](const Expr::Term &term) {
+           return term.coefficient % factor == 0 || llvm::any_of(term.factors, picksMultiple);
+         });
+}
+
 class NestEmitter {
 public:
   NestEmitter(OutlinedKernel &function, const Nest &nest)
@@ -70,7 +84,9 @@ private:
   struct Loop {
     unsigned dim;
     Expr length;
-    bool isParallel, hasOperand = false;
+    bool isParallel;
+    int64_t step = 1;
+    bool hasOperand = false;
     Value position = nullptr;
   };
 
@@ -92,6 +108,28 @@ private:
     for (const Stage &stage : nest.stages)
       exprs.push_back(function.addressOf(stage.write(), origin));
     return exprs;
+  }
+
+  /// Where the innermost position is divided by a small number, as to interleave or to repeat
+  /// elements, the quotient and the remainder get a loop each, and no address needs a gather.
+  void splitPeriodic(const Exprs &exprs, const Expr &tile) {
+    Loop &inner = loops.back();
+    Exprs scaled = identityMap(sizes.size() + origin.size());
+    for (int64_t period = 1; period <= maxPeriod; ++period) {
+      scaled[inner.dim] = Expr::dim(inner.dim) * period + Expr::dim(scaled.size());
+      auto isLinear = [&](const Expr &expr) {
+        return strideAlong(expr.substituteDims(scaled), inner.dim).has_value();
+      };
+      if (!llvm::all_of(exprs, isLinear))
+        continue;
+      if (period > 1 && inner.length != period && isMultiple(sizes[inner.dim], period) &&
+          isMultiple(tile, period)) {
+        inner.length = floorDiv(inner.length, period);
+        inner.step = period;
+        loops.push_back({inner.dim, period, true});
+      }
+      return;
+    }
   }
 
   /// Two neighbouring loops become one if only their combined position is ever used.
@@ -125,11 +163,16 @@ private:
         loops.push_back({dim, lengthOf(dim), leader.isParallel(dim)});
     }
 
+    if (!loops.empty() && !leader.reduced && leader.indices.empty()) {
+      unsigned dim = loops.back().dim;
+      splitPeriodic(exprs, loopOf(dim) < shared.size() ? schedule.tile[loopOf(dim)] : sizes[dim]);
+    }
+
     local.resize(sizes.size());
     for (auto [loop, dim] : llvm::enumerate(shared))
       local.push_back(local[dim] = function.origin(loop));
     for (auto [number, loop] : llvm::enumerate(loops))
-      local[loop.dim] += Expr::dim(firstLoop + number);
+      local[loop.dim] += Expr::dim(firstLoop + number) * loop.step;
   }
 
   /// From the stage's dimensions to the tile's origin and the nest's loops.

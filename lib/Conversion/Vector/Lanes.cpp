@@ -296,6 +296,28 @@ void LaneBuilder::store(Value buffer, const Lanes &address, const Lanes &value,
   }
 }
 
+void LaneBuilder::storeInterleaved(Value buffer, Value start, ArrayRef<Value> parts,
+                                   const Lanes &mask) const {
+  int64_t ways = int64_t(parts.size()), width = count;
+  auto join = [&](Value a, Value b) -> Value {
+    return vector::ShuffleOp::create(builder, loc, a, b, llvm::to_vector(llvm::seq(2 * width)));
+  };
+  Value low = ways == 2 ? parts[0] : join(parts[0], parts[1]);
+  Value high = ways == 2 ? parts[1] : join(parts[2], parts.back());
+  for (int64_t first = 0; first < ways * width; first += width) {
+    auto picks = llvm::map_to_vector(llvm::seq(first, first + width), [&](int64_t element) {
+      return element % ways * width + element / ways;
+    });
+    Lanes active = mask;
+    if (mask.step)
+      active.step = builder.createOrFold<arith::SubIOp>(
+          loc, builder.createOrFold<arith::MulIOp>(loc, mask.step, index(ways)), index(first));
+    Value at = builder.createOrFold<arith::AddIOp>(loc, start, index(first));
+    store(buffer, {Kind::Linear, at, index(1)},
+          Lanes::varying(vector::ShuffleOp::create(builder, loc, low, high, picks)), active);
+  }
+}
+
 Value LaneBuilder::foldHalves(Operation *op, Value vector, unsigned remaining) const {
   for (int64_t half = cast<VectorType>(vector.getType()).getNumElements() / 2; half >= remaining;
        half /= 2) {

@@ -60,6 +60,11 @@ public:
   Lanes load(mlir::Value buffer, const Lanes &address, const Lanes &mask) const;
   void store(mlir::Value buffer, const Lanes &address, const Lanes &value, const Lanes &mask) const;
 
+  /// Stores the first lane of each of two to four `parts` from `start` on, then the second, and so
+  /// on. `mask` is a Range from the first lane.
+  void storeInterleaved(mlir::Value buffer, mlir::Value start, llvm::ArrayRef<mlir::Value> parts,
+                        const Lanes &mask) const;
+
   /// Combines the halves of `vector` by `op` until `remaining` lanes are left.
   mlir::Value foldHalves(mlir::Operation *op, mlir::Value vector, unsigned remaining) const;
 

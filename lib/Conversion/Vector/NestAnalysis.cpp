@@ -93,6 +93,23 @@ std::pair<unsigned, SmallVector<unsigned>> findTransposed(const NestAnalysis &ne
   return {};
 }
 
+/// The loop that fills the gaps which `axis` leaves in every output, if there is a short one.
+std::optional<unsigned> findInterleaved(const NestAnalysis &nest, unsigned axis) {
+  auto outputs = ArrayRef(nest.operands).drop_front(nest.inputCount);
+  if (outputs.empty() || reduces(nest) || !nest.body->getOps<memref::StoreOp>().empty())
+    return std::nullopt;
+  for (unsigned loop = 0; loop < nest.lengths.size(); ++loop) {
+    int64_t length = getConstantIntValue(nest.lengths[loop]).value_or(INT64_MAX);
+    auto isFilled = [&](const NestAnalysis::Operand &output) {
+      return output.strides[loop] && isOneInteger(output.strides[loop]) && output.strides[axis] &&
+             isConstantIntValue(output.strides[axis], length);
+    };
+    if (loop != axis && length <= maxShuffledStride && llvm::all_of(outputs, isFilled))
+      return loop;
+  }
+  return std::nullopt;
+}
+
 void planTransposes(NestAnalysis &nest) {
   auto [across, inputs] = findTransposed(nest, *nest.axis);
   if (inputs.empty())
@@ -125,6 +142,8 @@ double memoryCost(const NestAnalysis &nest, unsigned loop) {
   for (auto [number, operand] : llvm::enumerate(nest.operands)) {
     if (llvm::is_contained(transposed, number))
       cost += transposeCost;
+    else if (number >= nest.inputCount && findInterleaved(nest, loop))
+      cost += 3;
     else if (OpFoldResult stride = operand.strides[loop]; stride && !operand.identity)
       add(getConstantIntValue(stride), number >= nest.inputCount);
   }
@@ -171,14 +190,19 @@ void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
     return;
 
   double body = arithmetic + memoryCost(nest, *nest.axis);
+  if ((nest.interleaved = findInterleaved(nest, *nest.axis))) {
+    llvm::erase(nest.order, *nest.interleaved);
+    nest.firstReduced = nest.order.size();
+  }
   unsigned unroll = reduces && body <= lightBody ? 4 : body <= mediumBody ? 2 : 1;
   auto length = uint64_t(likelyLength(nest.lengths[*nest.axis]));
   nest.lanes = std::min<uint64_t>(nest.lanes, llvm::bit_ceil(length));
-  nest.mainLanes = std::min(nest.lanes * unroll, maxLanes);
+  nest.mainLanes = nest.interleaved ? nest.lanes : std::min(nest.lanes * unroll, maxLanes);
   auto leavesLongTail = [&] { return length < 4 * nest.mainLanes && length % nest.mainLanes; };
   while (nest.mainLanes > nest.lanes && leavesLongTail())
     nest.mainLanes /= 2;
-  planTransposes(nest);
+  if (!nest.interleaved)
+    planTransposes(nest);
 }
 
 void findDependences(NestAnalysis &nest) {

@@ -5,7 +5,7 @@
 
 namespace llvmjit {
 
-/// The largest stride that is read by loading everything in between and shuffling.
+/// The largest stride that is read or written as whole vectors, with shuffles.
 constexpr int64_t maxShuffledStride = 4;
 
 struct NestAnalysis {
@@ -42,6 +42,9 @@ struct NestAnalysis {
   /// of `copyPitch` elements, and are made in squares of `copySquare`.
   std::optional<unsigned> across;
   int64_t copyRows = 0, copyPitch = 0, copySquare = 0;
+  /// A short loop within the axis, which `order` leaves out. It is unrolled, and its results are
+  /// shuffled together, so that they can be stored as whole vectors.
+  std::optional<unsigned> interleaved;
   /// The lanes of one register, and of the several that the main loop handles at once.
   unsigned lanes = 1, mainLanes = 1;
   /// All loops, outermost first. The results of reductions stay in registers from `firstReduced`.

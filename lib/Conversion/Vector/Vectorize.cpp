@@ -73,12 +73,14 @@ private:
         totals.push_back(nest.axis ? wide.toVector(identity) : identity.value);
       }
     }
-    if (depth == nest.order.size()) {
+    if (depth == nest.order.size() && nest.interleaved) {
+      emitInterleaved(*nest.interleaved);
+    } else if (depth == nest.order.size()) {
       totals = emitIteration(totals);
     } else {
       hoist(open);
       if (nest.order[depth] == nest.across)
-        copyTransposed(depth);
+        copyTransposed();
       totals = emitLoop(depth, open, totals);
     }
     if (depth != nest.firstReduced)
@@ -181,7 +183,21 @@ private:
     return next;
   }
 
-  void copyTransposed(size_t depth) {
+  void emitInterleaved(unsigned loop) {
+    SmallVector<SmallVector<Value, 4>> parts(nest.operands.size());
+    for (int64_t at = *getConstantIntValue(nest.lengths[loop]); at-- > 0;) {
+      Scope scope(known);
+      positions[loop] = Lanes::uniform(lanes.index(at));
+      hoist(allLoops);
+      for (unsigned number = nest.inputCount; number < parts.size(); ++number)
+        parts[number].insert(parts[number].begin(), lanes.toVector(evaluate(yieldedFor(number))));
+    }
+    for (unsigned number = nest.inputCount; number < parts.size(); ++number)
+      lanes.storeInterleaved(nest.operands[number].buffer, addressOf(number).value, parts[number],
+                             mask);
+  }
+
+  void copyTransposed() {
     for (auto [number, operand] : llvm::enumerate(nest.operands)) {
       if (!operand.isTransposed)
         continue;
@@ -191,7 +207,7 @@ private:
           MemRefType::get(nest.copyRows * nest.copyPitch, getElementTypeOrSelf(operand.buffer));
       copies[number] =
           memref::AllocaOp::create(entry, loc, type, entry.getI64IntegerAttr(bufferAlignment));
-      Tile tile{operand.buffer, addressOf(number, depth).value,
+      Tile tile{operand.buffer, addressOf(number, /*ofTile=*/true).value,
                 toIndex(operand.strides[*nest.axis]), toIndex(nest.lengths[*nest.axis]),
                 toIndex(nest.lengths[*nest.across])};
       transposeInto(LaneBuilder(builder, loc, nest.copySquare), tile, copies[number],
@@ -238,12 +254,12 @@ private:
         anywhere);
   }
 
-  /// At the start of all but the first `depth` loops.
-  Lanes addressOf(unsigned number, size_t depth = SIZE_MAX) {
+  /// With `ofTile`, at the start of the two loops that a transposition swaps.
+  Lanes addressOf(unsigned number, bool ofTile = false) {
     const NestAnalysis::Operand &operand = nest.operands[number];
     Lanes address = Lanes::uniform(toIndex(operand.offset));
-    for (unsigned loop : ArrayRef(nest.order).take_front(depth))
-      if (OpFoldResult stride = operand.strides[loop])
+    for (auto [loop, stride] : llvm::enumerate(operand.strides))
+      if (stride && !(ofTile && (loop == nest.axis || loop == nest.across)))
         address =
             lanes.add(address, lanes.multiply(positions[loop], Lanes::uniform(toIndex(stride))));
     return address;
