@@ -256,10 +256,14 @@ struct Fuse : impl::FuseBase<Fuse> {
     for (Operation &op : llvm::make_early_inc_range(body)) {
       if (isLazy(&op) || isa<ReduceOp>(op))
         continue;
+      // It joins no kernel, so it must not use the result of one, which is built further down.
+      if (auto empty = dyn_cast<MaterializeOp>(op); empty && empty.getType().isEmpty()) {
+        OpBuilder builder(empty);
+        op.setOperand(0, UndefinedOp::create(builder, op.getLoc(), empty.getType().unplaced()));
+      }
       if (!isa<MaterializeOp, UpdateOp>(op))
         fuser.flush(&op);
-      else if (isa<UpdateOp>(op) || !(typeOf(op.getResult(0)).isEmpty() ||
-                                      op.getOperand(0).getDefiningOp<UndefinedOp>()))
+      else if (isa<UpdateOp>(op) || !op.getOperand(0).getDefiningOp<UndefinedOp>())
         fuser.add(&op);
     }
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
