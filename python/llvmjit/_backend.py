@@ -4,18 +4,22 @@ Most graphs are one segment. A segment ends at control flow, after an operator w
 and around a node that acts on something other than tensors. Those nodes run in Python.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._extension import _C
 from ._nodes import Role, classify
 from ._options import parse_options
 from ._scopes import compile_with_cleanup
 from ._segment import Segment
+
+_NO_OVERRIDE = torch._C._disabled_torch_function_impl
 
 
 def compile_graph(
@@ -29,7 +33,30 @@ def compile_graph(
     if mode not in (None, "default"):
         raise ValueError(f"llvmjit has no mode {mode!r}. The only valid mode is 'default'.")
     parse_options(options)
-    return compile_with_cleanup(module, _compile)
+    function = compile_with_cleanup(module, _compile)
+    return _without_overrides(function) if _has_inlined_overrides(example_inputs) else function
+
+
+def _has_inlined_overrides(inputs: Sequence[Any]) -> bool:
+    """Whether Dynamo has traced the `__torch_function__` of the subclasses into the graph."""
+    overriding = [
+        x
+        for x in inputs
+        if isinstance(x, torch.Tensor)
+        and type(x) is not torch.Tensor
+        and inspect.getattr_static(x, "__torch_function__") is not _NO_OVERRIDE
+    ]
+    return bool(overriding) and not any(map(is_traceable_wrapper_subclass, overriding))
+
+
+def _without_overrides(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Later releases of Dynamo do this themselves. In 2.11 each override would apply twice."""
+
+    def run(*args: Any) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args)
+
+    return run
 
 
 def _compile(module: fx.GraphModule) -> Callable[..., Any]:
@@ -37,7 +64,7 @@ def _compile(module: fx.GraphModule) -> Callable[..., Any]:
     if Role.TRANSFORM in roles.values():
         whole = _stitch(module, {}, [])
         return _uncompiled(whole, "it uses a torch.func transform or forward-mode AD")
-    (returned,) = module.graph.output_node().args
+    returned: Any = module.graph.output_node().args[0]
     is_flat = isinstance(returned, tuple) and all(isinstance(value, fx.Node) for value in returned)
     runs = _find_runs(roles)
     if is_flat and [len(run) for run in runs] == [len(roles)]:

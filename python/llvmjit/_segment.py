@@ -74,7 +74,7 @@ class Segment:
         for node, (file, line) in self._nodes.items():
             function = node.target
             if node.op == "call_method":
-                function = functools.partial(_call_method, node.target)
+                function = functools.partial(_call_method, str(node.target))
             elif function is torch.ops.aten._assert_scalar.default:
                 function = _assert_by_guard
             node_args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)

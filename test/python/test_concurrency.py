@@ -37,8 +37,11 @@ def on_threads(work):
 
 @pytest.fixture
 def compiled():
-    function = torch.compile(fn, backend="llvmjit", dynamic=True)
-    call_repeatedly(function, 5, 1)
+    # In torch 2.11, `dynamic=True` patches a global setting in each call, and threads corrupt it.
+    function = torch.compile(fn, backend="llvmjit")
+    x = torch.randn(5, 70)
+    torch._dynamo.mark_dynamic(x, 0)
+    function(x)
     return function
 
 

@@ -56,7 +56,8 @@ IMAGE_FUNCTIONS = {
 
 
 def image(batch, side):
-    return (torch.randn(batch, 4, side, side + 3),)
+    # In torch 2.11, Dynamo itself guards on whether a pooled size is even.
+    return (torch.randn(batch, 4, 2 * side + 1, 2 * side + 3),)
 
 
 @pytest.mark.parametrize("name", IMAGE_FUNCTIONS)

@@ -171,4 +171,5 @@ def test_gradients(name):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 @torch.no_grad()
 def test_training_constructs_compile_for_inference(name):
-    check(DIFFERENTIABLE[name], lambda k: operands(k, True), library=["aten::mm"])
+    graphs = 2 if name == "checkpoint" else 1
+    check(DIFFERENTIABLE[name], lambda k: operands(k, True), graphs=graphs, library=["aten::mm"])

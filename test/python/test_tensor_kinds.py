@@ -98,3 +98,16 @@ def test_parameter_is_a_plain_tensor():
     with torch.no_grad():
         stats = stats_after(lambda p: p * 2, lambda k: (torch.nn.Parameter(torch.randn(5)),))
     assert (stats["graph_runs"], stats["fallbacks"]) == (2, 0)
+
+
+def test_jagged_input_runs_uncompiled():
+    weight = torch.randn(3, 4)
+
+    def fn(x):
+        return torch.nn.functional.linear(x, weight).relu()
+
+    compiled = torch.compile(fn, backend="llvmjit", fullgraph=True)
+    for _ in range(2):
+        x = torch.nested.nested_tensor([torch.randn(2, 4), torch.randn(5, 4)], layout=torch.jagged)
+        assert_same(compiled(x).unbind(), fn(x).unbind())
+    assert llvmjit.stats()["fallbacks"] == 2
