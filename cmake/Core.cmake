@@ -17,6 +17,11 @@ endfunction()
 
 find_program(LLVM_CONFIG llvm-config PATHS "${LLVMJIT_LLVM_ROOT}/bin" NO_DEFAULT_PATH)
 require_dependency("${LLVM_CONFIG}" "LLVM 22")
+execute_process(COMMAND "${LLVM_CONFIG}" --version OUTPUT_VARIABLE llvm_version
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT llvm_version MATCHES "^22\\.")
+  require_dependency(FALSE "LLVM 22 (${LLVM_CONFIG} is version ${llvm_version})")
+endif()
 find_library(MLIR_IR_LIBRARY libMLIRIR.a PATHS "${LLVMJIT_LLVM_ROOT}/lib" NO_DEFAULT_PATH)
 require_dependency("${MLIR_IR_LIBRARY}" "MLIR 22")
 find_program(MLIR_TBLGEN mlir-tblgen PATHS "${LLVMJIT_LLVM_ROOT}/bin" NO_DEFAULT_PATH)
