@@ -86,7 +86,8 @@ private:
       }
       Value element = createReindex(builder, loc, op.getInput(), sizes, map);
       // A sum starts from zero, which clears the sign of a negative zero.
-      bool needsIdentity = op.getCombiner() == Combiner::sum || op.getCombiner() == Combiner::nanmax;
+      bool needsIdentity =
+          op.getCombiner() == Combiner::sum || op.getCombiner() == Combiner::nanmax;
       total = term || needsIdentity ? combine(total, element) : element;
     }
     return createReindex(builder, loc, total, sizes, identityMap(typeOf(total).getRank()));
@@ -100,8 +101,12 @@ private:
     double tasks = estimate(results) / (runsAcrossRows() ? lanes : 1);
     if (!upperBound(extent))
       return results.isConstant() && tasks < 4;
-    return tasks < 16 && estimate(stage.sizes) >= minSplitElements &&
-           estimate(extent) > (runsAcrossRows() ? maxFloatTerms : 2 * chunkElements);
+    if (estimate(stage.sizes) < minSplitElements)
+      return false;
+    // Going down long columns takes only a few cache lines from each page.
+    if (runsAcrossRows())
+      return estimate(extent) > maxFloatTerms;
+    return tasks < 16 && estimate(extent) > 2 * chunkElements;
   }
 
   /// Keeps the outermost reduced dimension, or its chunks, and reduces that afterwards.
@@ -116,8 +121,9 @@ private:
     Value input = op.getInput();
     int32_t kept = int32_t(outer - llvm::count_if(dims, [&](unsigned dim) { return dim < outer; }));
     Expr others = floorDiv(extent, length);
-    int64_t chunk = std::clamp<int64_t>(int64_t(chunkElements / std::max(estimate(inner), 1.0)) / lanes * lanes, lanes,
-                                        runsAcrossRows() ? maxFloatTerms : chunkElements);
+    int64_t chunk =
+        std::clamp<int64_t>(int64_t(chunkElements / std::max(estimate(inner), 1.0)) / lanes * lanes,
+                            lanes, runsAcrossRows() ? maxFloatTerms : chunkElements);
     // One chunk of all of it would be the same reduction again.
     if (!others.isConstant() || others.constantTerm() >= maxFloatTerms ||
         isNonNegative(chunk - length)) {
