@@ -70,11 +70,11 @@ void adoptKernelAbi(func::FuncOp kernel) {
   for (BlockArgument argument : entry.getArguments().take_front(count)) {
     auto memref = dyn_cast<MemRefType>(argument.getType());
     int32_t packed = int32_t(argument.getArgNumber()) - 3;
-    Value value = packed < 0 ? passed[argument.getArgNumber() + 1]
-                             : LLVM::LoadOp::create(builder, loc, memref ? pointer : i64,
-                                                    LLVM::GEPOp::create(builder, loc, pointer, i64,
-                                                                        passed[0],
-                                                                        LLVM::GEPArg(packed)));
+    Value value = packed < 0
+                      ? passed[argument.getArgNumber() + 1]
+                      : LLVM::LoadOp::create(builder, loc, memref ? pointer : i64,
+                                             LLVM::GEPOp::create(builder, loc, pointer, i64,
+                                                                 passed[0], LLVM::GEPArg(packed)));
     if (memref) {
       // Addresses are computed from the aligned pointer alone.
       Value descriptor = LLVM::ZeroOp::create(builder, loc, types.convertType(memref));
@@ -105,7 +105,8 @@ struct ConvertKernelsToLLVM : impl::ConvertKernelsToLLVMBase<ConvertKernelsToLLV
     SmallVector<UnrealizedConversionCastOp> casts;
     getOperation().walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
     reconcileUnrealizedCasts(casts);
-    // Converting NaN or a large float to an integer gives some integer in eager, but poison in LLVM.
+    // Converting NaN or a large float to an integer gives some integer in eager, but poison in
+    // LLVM.
     getOperation().walk([](LLVM::FPToSIOp op) {
       OpBuilder builder(op.getContext());
       builder.setInsertionPointAfter(op);

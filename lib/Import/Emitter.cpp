@@ -45,8 +45,9 @@ Val elementwise(StringRef name, ArrayRef<Val> operands, DType result,
   Exprs sizes;
   for (const Val &operand : operands)
     sizes = emitter.broadcast(sizes, operand.sizes());
-  Value value = trace::createElementwise(emitter.builder, emitter.loc, name, fitAll(operands, sizes),
-                                         elementType(emitter, result), attributes);
+  Value value =
+      trace::createElementwise(emitter.builder, emitter.loc, name, fitAll(operands, sizes),
+                               elementType(emitter, result), attributes);
   return {emitter, value};
 }
 

@@ -77,7 +77,9 @@ std::optional<double> Op::fixedNumber(llvm::StringRef name) const {
   return std::nullopt;
 }
 
-Val Op::tensor(llvm::StringRef name) const { return tensors.read(as<TensorRef>(argument(name)).id); }
+Val Op::tensor(llvm::StringRef name) const {
+  return tensors.read(as<TensorRef>(argument(name)).id);
+}
 
 // Operands wrap or overflow as a cast does. For any other number eager may raise instead, so one
 // that changes between calls is kept within the type's range.
@@ -89,7 +91,8 @@ Val Op::value(llvm::StringRef name, DType type) const {
   auto [least, most] = rangeOf(type);
   if (const auto *integer = given.getIf<Expr>()) {
     if (isChecked && most < 0x1p62 &&
-        !(sizes().holds(ge(*integer, int64_t(least))) && sizes().holds(le(*integer, int64_t(most)))))
+        !(sizes().holds(ge(*integer, int64_t(least))) &&
+          sizes().holds(le(*integer, int64_t(most)))))
       sizes().pin(*integer);
     return emitter.integer(*integer, type);
   }

@@ -135,8 +135,8 @@ private:
         buffer = update.getDest();
       builder.setInsertionPoint(op);
       WriteOp write =
-          update ? WriteOp::create(builder, op->getLoc(), buffer, update.getMap(), update.getValue(),
-                                   update.getIndices(), update.getCombinerAttr())
+          update ? WriteOp::create(builder, op->getLoc(), buffer, update.getMap(),
+                                   update.getValue(), update.getIndices(), update.getCombinerAttr())
                  : WriteOp::create(builder, op->getLoc(), buffer,
                                    identityMap(typeOf(buffer).getRank()), op->getOperand(0),
                                    ValueRange(), CombinerAttr());
@@ -150,7 +150,9 @@ private:
       replace(result, buffer);
     yield->setOperands({});
     builder.setInsertionPoint(kernel);
-    KernelOp::create(builder, kernel.getLoc(), TypeRange()).getRegion().takeBody(kernel.getRegion());
+    KernelOp::create(builder, kernel.getLoc(), TypeRange())
+        .getRegion()
+        .takeBody(kernel.getRegion());
     retired.push_back(kernel);
   }
 

@@ -35,7 +35,8 @@ void hoistChecks(Block &body) {
     } else if (auto guard = dyn_cast<GuardOp>(op)) {
       Operation *anchor = nullptr;
       guard.getExpr().forEachVariable([&](const Atom &symbol) {
-        if (Operation *binder = binders.lookup(symbol.id); rank.lookup(binder) > rank.lookup(anchor))
+        if (Operation *binder = binders.lookup(symbol.id);
+            rank.lookup(binder) > rank.lookup(anchor))
           anchor = binder;
       });
       Operation *&previous = lastGuardAfter.try_emplace(anchor, anchor).first->second;

@@ -173,7 +173,8 @@ public:
     llvm::sort(schedule, [](Group *a, Group *b) { return a->time < b->time; });
     OpBuilder builder(next);
     for (Group *group : schedule) {
-      auto kernel = KernelOp::create(builder, group->members.back().stage.op->getLoc(), TypeRange());
+      auto kernel =
+          KernelOp::create(builder, group->members.back().stage.op->getLoc(), TypeRange());
       OpBuilder inside = OpBuilder::atBlockEnd(&kernel.getRegion().emplaceBlock());
       IRMapping clones;
       for (const Member &member : group->members) {

@@ -155,7 +155,8 @@ Exprs applyMap(const Exprs &map, const Exprs &position, const Exprs &indices, co
       if (atom.isSymbol())
         return std::nullopt;
       return (atom.kind == Atom::Kind::Dim ? position : indices)[atom.id];
-    }), sizes));
+    }),
+                              sizes));
   return result;
 }
 

@@ -11,7 +11,8 @@ LogicalResult verifySizes(Operation *op, Value operand, const Exprs &sizes, bool
   const Exprs &actual = typeOf(operand).getSizes();
   if (actual == sizes || (mayBeScalar && actual.empty()))
     return success();
-  return op->emitOpError("expected an operand of sizes ") << str(sizes) << ", found " << str(actual);
+  return op->emitOpError("expected an operand of sizes ")
+         << str(sizes) << ", found " << str(actual);
 }
 
 LogicalResult verifyElements(Operation *op, ValueRange values, Type expected) {
@@ -43,8 +44,8 @@ LogicalResult verifyVariables(Operation *op, const Expr &expr, size_t dims, size
     inScope &= atom.isSymbol() || atom.id < (atom.kind == Atom::Kind::Dim ? dims : indices);
   });
   if (!inScope)
-    return op->emitOpError("has ") << dims << " dimensions and " << indices
-                                   << " index tensors, too few for " << expr.str();
+    return op->emitOpError("has ")
+           << dims << " dimensions and " << indices << " index tensors, too few for " << expr.str();
   return success();
 }
 

@@ -189,13 +189,14 @@ private:
   }
 
   Value emitIndex(const Expr &expr) {
-    return emitExpr(builder, loc, localize(expr), builder.getIndexType(), [&](const Atom &atom) -> Value {
-      if (atom.kind == Atom::Kind::Index)
-        return indexValues[atom.id];
-      if (atom.kind == Atom::Kind::Dim && atom.id >= firstLoop)
-        return positionAlong(atom.id - firstLoop);
-      return function.valueOf(atom);
-    });
+    return emitExpr(builder, loc, localize(expr), builder.getIndexType(),
+                    [&](const Atom &atom) -> Value {
+                      if (atom.kind == Atom::Kind::Index)
+                        return indexValues[atom.id];
+                      if (atom.kind == Atom::Kind::Dim && atom.id >= firstLoop)
+                        return positionAlong(atom.id - firstLoop);
+                      return function.valueOf(atom);
+                    });
   }
 
   bool isLinear(const Expr &address) const {
@@ -222,8 +223,8 @@ private:
       used.push_back(builder.getAffineDimExpr(number));
     }
     OpFoldResult start = function.emit(offset);
-    Value view = memref::ReinterpretCastOp::create(function.builder, loc, memref, start, lengths,
-                                                   strides);
+    Value view =
+        memref::ReinterpretCastOp::create(function.builder, loc, memref, start, lengths, strides);
     (isOutput ? outputs : inputs).push_back(view);
     (isOutput ? outputMaps : inputMaps)
         .push_back(AffineMap::get(loops.size(), 0, used, builder.getContext()));

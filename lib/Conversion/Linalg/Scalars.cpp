@@ -36,7 +36,8 @@ Value Scalars::fromMemory(Value stored, DType type) const {
     return create("arith.extf", create("arith.bitcast", stored, builder.getF16Type()), f32);
   if (type == DType::BF16)
     return create("arith.bitcast",
-                  create("arith.shli", {create("arith.extui", stored, i32), integer(i32, 16)}), f32);
+                  create("arith.shli", {create("arith.extui", stored, i32), integer(i32, 16)}),
+                  f32);
   return stored;
 }
 
@@ -74,8 +75,8 @@ Value Scalars::constant(TypedAttr value) const {
   Type type = registerType(toDType(value.getType()));
   if (auto real = dyn_cast<FloatAttr>(value))
     return arith::ConstantOp::create(builder, loc, FloatAttr::get(type, real.getValueAsDouble()));
-  return arith::ConstantOp::create(builder, loc,
-                                   IntegerAttr::get(type, llvm::cast<IntegerAttr>(value).getValue()));
+  return arith::ConstantOp::create(
+      builder, loc, IntegerAttr::get(type, llvm::cast<IntegerAttr>(value).getValue()));
 }
 
 Value Scalars::compare(Predicate predicate, Value a, Value b, DType type) const {
@@ -87,7 +88,8 @@ Value Scalars::compare(Predicate predicate, Value a, Value b, DType type) const 
   auto which = static_cast<size_t>(predicate);
   if (isFloat(type))
     return arith::CmpFOp::create(builder, loc, onFloat[which], a, b);
-  return arith::CmpIOp::create(builder, loc, (isUnsigned(type) ? onUnsigned : onSigned)[which], a, b);
+  return arith::CmpIOp::create(builder, loc, (isUnsigned(type) ? onUnsigned : onSigned)[which], a,
+                               b);
 }
 
 Value Scalars::cast(Value value, DType from, DType to) const {

@@ -42,7 +42,8 @@ Order orderAgainst(const Nest &nest, const Stage &stage, ArrayRef<Access> evalua
     if (earlier.target == stage.target)
       return Order::After;
   }
-  if (llvm::any_of(nest.evaluations, [&](const Access &read) { return writes(stage, read.tensor); }))
+  if (llvm::any_of(nest.evaluations,
+                   [&](const Access &read) { return writes(stage, read.tensor); }))
     return Order::NotBefore;
   return order;
 }
@@ -125,24 +126,24 @@ void Schedule::chooseTile() {
   tile.assign(sizes.size(), 1);
   for (size_t loop = sizes.size(); loop-- > 0;) {
     bool isVectorized = shared[loop] == order.back();
-    tile[loop] = fitTile(sizes[loop], floorDiv(tileElements, elements),
-                         isVectorized ? vectorElements : 1);
+    tile[loop] =
+        fitTile(sizes[loop], floorDiv(tileElements, elements), isVectorized ? vectorElements : 1);
     // A tile takes whole vectors even when it is full.
     tilesAreRows &= !isVectorized || loop + 1 == sizes.size();
     elements *= sizes[loop];
   }
 
   // A transposition gets square tiles, so that it uses all of each cache line that it reads.
-  if (!shared.empty() && shared.back() == order.back() ) {
+  if (!shared.empty() && shared.back() == order.back()) {
     for (const Access &read : stage.reads()) {
       Expr address = read.address();
-      const auto *across = llvm::find_if(
-          shared, [&](unsigned dim) { return strideAlong(address, dim) == Expr(1); });
+      const auto *across =
+          llvm::find_if(shared, [&](unsigned dim) { return strideAlong(address, dim) == Expr(1); });
       if (across == shared.end() || estimate(strideAlong(address, order.back()).value_or(0)) <= 4)
         continue;
       size_t loop = across - shared.begin();
       if (product(tile).isConstant() &&
- estimate(tile[loop]) >= std::min<double>(estimate(sizes[loop]), 16))
+          estimate(tile[loop]) >= std::min<double>(estimate(sizes[loop]), 16))
         continue;
       tile.assign(sizes.size(), 1);
       tile.back() = fitTile(sizes.back(), vectorElements, vectorElements);
@@ -168,7 +169,8 @@ void Schedule::layOutScratch() {
       Scratch &layout = scratch[stage.target];
       Dims shared = stage.shared(), order(type.getRank());
       for (const Expr &index : stage.map) {
-        const auto *found = llvm::find_if(shared, [&](unsigned d) { return index == Expr::dim(d); });
+        const auto *found =
+            llvm::find_if(shared, [&](unsigned d) { return index == Expr::dim(d); });
         layout.loops.push_back(found == shared.end() ? -1 : int(found - shared.begin()));
       }
       std::iota(order.begin(), order.end(), 0);

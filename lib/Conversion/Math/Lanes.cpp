@@ -218,7 +218,8 @@ static Real computeWhere(Mask rare, function_ref<Real()> compute, Real usual) {
   // Without the hint, the register allocator spills around the call on the usual path too.
   Value never = arith::ConstantIntOp::create(builder, loc, 0, 1);
   any = LLVM::ExpectOp::create(builder, loc, any, never);
-  auto branch = scf::IfOp::create(builder, loc, usual.value.getType(), any, /*withElseRegion=*/true);
+  auto branch =
+      scf::IfOp::create(builder, loc, usual.value.getType(), any, /*withElseRegion=*/true);
 
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(branch.thenBlock());

@@ -263,10 +263,10 @@ Lanes LaneBuilder::load(Value buffer, const Lanes &address, const Lanes &mask) c
                   : Value();
     };
     Lanes clipped = step < 0 ? mask : both(mask, {Kind::Range, nullptr, index(count)});
-    Lanes used = step < 0
-                     ? Lanes{Kind::Range, elementOf(clipped.step, 1), elementOf(clipped.value, 1)}
-                     : Lanes{Kind::Range, elementOf(clipped.value, 0),
-                             elementOf(clipped.step, 1 - step)};
+    Lanes used =
+        step < 0
+            ? Lanes{Kind::Range, elementOf(clipped.step, 1), elementOf(clipped.value, 1)}
+            : Lanes{Kind::Range, elementOf(clipped.value, 0), elementOf(clipped.step, 1 - step)};
     Value start = builder.createOrFold<arith::SubIOp>(loc, address.value, index(first));
     // LLVM takes a masked load of any other length apart, element by element.
     Value run = loadRun(start, used, llvm::bit_ceil(count * unsigned(std::abs(step))));

@@ -126,7 +126,8 @@ private:
     auto across = [&](Value at, Values running) {
       return descend({Lanes::Kind::Linear, at, lanes.index(1)}, std::move(running));
     };
-    Value split = builder.createOrFold<arith::AndIOp>(loc, end, lanes.index(-int64_t(nest.mainLanes)));
+    Value split =
+        builder.createOrFold<arith::AndIOp>(loc, end, lanes.index(-int64_t(nest.mainLanes)));
     lanes.count = nest.mainLanes;
     totals = repeat(zero, split, lanes.count, totals, across);
 
@@ -218,7 +219,8 @@ private:
   Lanes loadOperand(unsigned number) {
     if (!nest.operands[number].isTransposed)
       return lanes.load(nest.operands[number].buffer, addressOf(number), mask);
-    Lanes row = lanes.multiply(positions[*nest.across], Lanes::uniform(lanes.index(nest.copyPitch)));
+    Lanes row =
+        lanes.multiply(positions[*nest.across], Lanes::uniform(lanes.index(nest.copyPitch)));
     return lanes.load(copies[number], lanes.add(row, positions[*nest.axis]), mask);
   }
 
@@ -338,8 +340,8 @@ private:
       return emitIf(
           lanes.any(active), true, [&] { return evaluateBlock(block, active); },
           [&] {
-            return Lanes::uniform(arith::ConstantOp::create(
-                builder, loc, builder.getZeroAttr(branch.getType(0))));
+            return Lanes::uniform(
+                arith::ConstantOp::create(builder, loc, builder.getZeroAttr(branch.getType(0))));
           });
     };
     auto mixed = [&] {
@@ -376,7 +378,8 @@ struct Vectorize : impl::VectorizeBase<Vectorize> {
   void runOnOperation() override {
     unsigned bits = vectorBits ? vectorBits : Target::host().vectorBits;
     if (bits < 128 || !llvm::isPowerOf2_32(bits)) {
-      getOperation().emitError("expected vector-bits to be a power of two from 128, found ") << bits;
+      getOperation().emitError("expected vector-bits to be a power of two from 128, found ")
+          << bits;
       return signalPassFailure();
     }
     SmallVector<linalg::GenericOp> generics;
