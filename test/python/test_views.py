@@ -1,0 +1,39 @@
+"""Views at the edges of what index maps express."""
+
+import torch
+from harness import check, compare
+
+
+def test_write_through_a_view_of_an_empty_tensor():
+    def fn(x):
+        x.unflatten(0, (-1, 1)).fill_(1)
+
+    check(fn, lambda _: (torch.randn(4, 0),))
+
+
+def test_empty_result_of_a_written_input():
+    def fn(x):
+        x.masked_fill_(x > 0, 1)
+        x.index_fill_(1, torch.arange(2), 2)
+        return x + 1
+
+    check(fn, lambda _: (torch.randn(3, 2, 0),), library=["aten::index_fill_"])
+
+
+def test_scatter_into_a_copy_of_an_expanded_input():
+    def draw(_):
+        return torch.randn(6).expand(4, 6), torch.randint(6, (4, 2))
+
+    check(lambda x, index: x.scatter(1, index, 0.0) + 1, draw)
+
+
+def test_dtype_view_of_a_written_input_is_a_view_of_that_input():
+    def fn(x, index):
+        bits = x.add_(1).view(torch.int32)
+        return bits, x[index]
+
+    def then_clear(function):
+        return lambda *args: function(*args)[0].zero_()
+
+    compiled = torch.compile(fn, backend="llvmjit")
+    compare(then_clear(fn), then_clear(compiled), lambda k: (torch.randn(5), torch.tensor([k])), 3)
