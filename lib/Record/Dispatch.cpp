@@ -191,6 +191,9 @@ private:
         continue;
       tracksGradients |= operand.real.requires_grad();
       bool moved = operand.real.sizes() != before->first || operand.real.strides() != before->second;
+      // `x.data = y` swaps the storage, though these lack the tag that `set_` has.
+      if (call.name == "aten::shallow_copy_data_" || call.name == "aten::set_data")
+        throw Uncompilable("it assigns to `.data`");
       if ((moved || op.hasTag(at::Tag::inplace_view)) && !GraphBuilder::isView(call))
         throw Uncompilable(call.name + " resizes a tensor in place");
       ++before;

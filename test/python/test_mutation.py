@@ -76,6 +76,20 @@ def test_arguments_that_overlap_in_a_later_call():
     assert (llvmjit.stats()["graph_runs"], llvmjit.stats()["fallbacks"]) == (2, 1)
 
 
+@pytest.mark.parametrize("how", ["data", "set_"])
+def test_argument_given_other_memory(how):
+    def fn(x, y):
+        if how == "data":
+            x.data = y
+        else:
+            x.set_(y)
+        y += 1
+        return x * 2
+
+    compiled = torch.compile(fn, backend="llvmjit")
+    compare(fn, compiled, lambda k: (torch.randn(5), torch.randn(5)), calls=3)
+
+
 @torch.no_grad()
 def test_weights_are_read_at_each_call():
     model = torch.nn.LayerNorm(6)
