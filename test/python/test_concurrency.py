@@ -45,6 +45,15 @@ def compiled():
     return function
 
 
+@pytest.fixture
+def one_thread():
+    """As in DataLoader's workers, since OpenMP's threads do not survive a fork."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def test_threads_share_one_graph(compiled):
     on_threads(lambda number: call_repeatedly(compiled, 20 + 9 * number, 25))
     stats = llvmjit.stats()
@@ -73,10 +82,8 @@ def test_reset_while_other_threads_run(compiled):
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork")
-def test_forked_child_runs_and_compiles(compiled):
+def test_forked_child_runs_and_compiles(one_thread, compiled):
     def child():
-        # As in DataLoader's workers: OpenMP's threads do not survive a fork.
-        torch.set_num_threads(1)
         call_repeatedly(compiled, 300, 2)
         fresh = torch.compile(lambda x: x.cos().sum(0) * 3, backend="llvmjit")
         for x in torch.randn(2, 4, 9):
