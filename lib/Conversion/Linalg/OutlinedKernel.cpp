@@ -50,7 +50,15 @@ OutlinedKernel::OutlinedKernel(const Schedule &schedule, Block &entry, Location 
                                  valueOfExpr(layout.byteOffset), valueOfExpr(layout.elements));
   }
 
-  Exprs counts = schedule.counts;
+  // Nothing hoists code later on, and with symbolic sizes each of these takes a division.
+  const Exprs &counts = schedule.counts;
+  std::map<Expr, Value> hoisted;
+  for (const Expr &expr : llvm::concat<const Expr>(counts, schedule.tile))
+    if (!expr.isConstant())
+      hoisted[expr] = valueOfExpr(expr);
+  auto invariant = [&](const Expr &expr) {
+    return expr.isConstant() ? valueOfExpr(expr) : hoisted[expr];
+  };
   auto loop = scf::ForOp::create(builder, loc, begin, end, valueOfExpr(1));
   builder.setInsertionPointToStart(loop.getBody());
   Value rest = loop.getInductionVar();
@@ -59,12 +67,12 @@ OutlinedKernel::OutlinedKernel(const Schedule &schedule, Block &entry, Location 
       continue;
     Value number = rest;
     if (product(std::span(counts).first(dim)) != 1) {
-      Value count = valueOfExpr(counts[dim]);
+      Value count = invariant(counts[dim]);
       number = arith::RemUIOp::create(builder, loc, rest, count);
       rest = arith::DivUIOp::create(builder, loc, rest, count);
     }
     variables[{Atom::Kind::Dim, dim}] =
-        builder.createOrFold<arith::MulIOp>(loc, number, valueOfExpr(schedule.tile[dim]));
+        builder.createOrFold<arith::MulIOp>(loc, number, invariant(schedule.tile[dim]));
   }
 }
 

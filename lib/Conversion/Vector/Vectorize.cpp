@@ -51,6 +51,8 @@ public:
 
   void run() {
     Scope scope(known);
+    for (const NestAnalysis::Operand &operand : nest.operands)
+      addresses.push_back(Lanes::uniform(toIndex(operand.offset)));
     emitLevel(0, 0, {});
   }
 
@@ -90,11 +92,14 @@ private:
       if (isReducedAxis())
         result = Lanes::uniform(vector::ExtractOp::create(
             builder, loc, lanes.foldHalves(yieldedFor(number).getDefiningOp(), total, 1), 0));
-      lanes.store(nest.operands[number].buffer, addressOf(number), result, mask);
+      lanes.store(nest.operands[number].buffer, addresses[number], result, mask);
     }
     return {};
   }
 
+  bool isOutside(Value value) const {
+    return !nest.body->getParent()->isAncestor(value.getParentRegion());
+  }
   bool isReducedAxis() const { return nest.axis && !nest.isParallel[*nest.axis]; }
 
   void hoist(uint64_t open) {
@@ -106,9 +111,15 @@ private:
     for (Value argument : nest.body->getArguments())
       if (isReady(argument))
         evaluate(argument);
-    for (Operation &op : *nest.body)
-      if (op.getNumResults() && isReady(op.getResult(0)))
-        evaluate(op.getResult(0));
+    auto isAtHand = [&](Value value) { return known.count(value) || isOutside(value); };
+    nest.body->walk([&](Operation *op) {
+      if (!op->getNumResults() || !isReady(op->getResult(0)))
+        return;
+      // Index arithmetic is safe outside its branch, unless it follows from a load in there.
+      if (op->getBlock() == nest.body ||
+          (op->getResult(0).getType().isIndex() && llvm::all_of(op->getOperands(), isAtHand)))
+        evaluate(op->getResult(0));
+    });
   }
 
   Values emitLoop(size_t depth, uint64_t open, Values totals) {
@@ -116,7 +127,8 @@ private:
     Value zero = lanes.index(0), end = toIndex(nest.lengths[loop]);
     auto descend = [&](const Lanes &position, Values running) {
       Scope scope(known);
-      positions[loop] = position;
+      llvm::SaveAndRestore restore(addresses);
+      enter(loop, position);
       return emitLevel(depth + 1, open | uint64_t(1) << loop, std::move(running));
     };
     if (loop != nest.axis)
@@ -175,7 +187,7 @@ private:
     for (unsigned number = nest.inputCount; number < nest.operands.size(); ++number) {
       Lanes value = evaluate(yieldedFor(number));
       if (!nest.operands[number].identity)
-        lanes.store(nest.operands[number].buffer, addressOf(number), value, mask);
+        lanes.store(nest.operands[number].buffer, addresses[number], value, mask);
       else if (isReducedAxis())
         next.push_back(lanes.select(mask, value, Lanes::varying(totals[next.size()])).value);
       else
@@ -186,15 +198,16 @@ private:
 
   void emitInterleaved(unsigned loop) {
     SmallVector<SmallVector<Value, 4>> parts(nest.operands.size());
-    for (int64_t at = *getConstantIntValue(nest.lengths[loop]); at-- > 0;) {
+    for (int64_t at = 0; at < *getConstantIntValue(nest.lengths[loop]); ++at) {
       Scope scope(known);
-      positions[loop] = Lanes::uniform(lanes.index(at));
+      llvm::SaveAndRestore restore(addresses);
+      enter(loop, Lanes::uniform(lanes.index(at)));
       hoist(allLoops);
       for (unsigned number = nest.inputCount; number < parts.size(); ++number)
-        parts[number].insert(parts[number].begin(), lanes.toVector(evaluate(yieldedFor(number))));
+        parts[number].push_back(lanes.toVector(evaluate(yieldedFor(number))));
     }
     for (unsigned number = nest.inputCount; number < parts.size(); ++number)
-      lanes.storeInterleaved(nest.operands[number].buffer, addressOf(number).value, parts[number],
+      lanes.storeInterleaved(nest.operands[number].buffer, addresses[number].value, parts[number],
                              mask);
   }
 
@@ -208,9 +221,8 @@ private:
           MemRefType::get(nest.copyRows * nest.copyPitch, getElementTypeOrSelf(operand.buffer));
       copies[number] =
           memref::AllocaOp::create(entry, loc, type, entry.getI64IntegerAttr(bufferAlignment));
-      Tile tile{operand.buffer, addressOf(number, /*ofTile=*/true).value,
-                toIndex(operand.strides[*nest.axis]), toIndex(nest.lengths[*nest.axis]),
-                toIndex(nest.lengths[*nest.across])};
+      Tile tile{operand.buffer, addresses[number].value, toIndex(operand.strides[*nest.axis]),
+                toIndex(nest.lengths[*nest.axis]), toIndex(nest.lengths[*nest.across])};
       transposeInto(LaneBuilder(builder, loc, nest.copySquare), tile, copies[number],
                     nest.copyPitch);
     }
@@ -218,7 +230,7 @@ private:
 
   Lanes loadOperand(unsigned number) {
     if (!nest.operands[number].isTransposed)
-      return lanes.load(nest.operands[number].buffer, addressOf(number), mask);
+      return lanes.load(nest.operands[number].buffer, addresses[number], mask);
     Lanes row =
         lanes.multiply(positions[*nest.across], Lanes::uniform(lanes.index(nest.copyPitch)));
     return lanes.load(copies[number], lanes.add(row, positions[*nest.axis]), mask);
@@ -256,21 +268,18 @@ private:
         anywhere);
   }
 
-  /// With `ofTile`, at the start of the two loops that a transposition swaps.
-  Lanes addressOf(unsigned number, bool ofTile = false) {
-    const NestAnalysis::Operand &operand = nest.operands[number];
-    Lanes address = Lanes::uniform(toIndex(operand.offset));
-    for (auto [loop, stride] : llvm::enumerate(operand.strides))
-      if (stride && !(ofTile && (loop == nest.axis || loop == nest.across)))
-        address =
-            lanes.add(address, lanes.multiply(positions[loop], Lanes::uniform(toIndex(stride))));
-    return address;
+  /// Moves to `position` along `loop`. The caller restores `addresses` when it leaves the loop.
+  void enter(unsigned loop, const Lanes &position) {
+    positions[loop] = position;
+    for (auto [address, operand] : llvm::zip(addresses, nest.operands))
+      if (OpFoldResult stride = operand.strides[loop])
+        address = lanes.add(address, lanes.multiply(position, Lanes::uniform(toIndex(stride))));
   }
 
   Lanes evaluate(Value value) {
     if (known.count(value))
       return known.lookup(value);
-    if (!nest.body->getParent()->isAncestor(value.getParentRegion()))
+    if (isOutside(value))
       return Lanes::uniform(value);
     Lanes result = compute(value);
     known.insert(value, result);
@@ -366,6 +375,8 @@ private:
   /// The numbers of the operands that are reduced into.
   SmallVector<unsigned, 2> reductions;
   SmallVector<Lanes> positions;
+  /// Of each operand, at the start of the loops that have not been entered.
+  SmallVector<Lanes> addresses;
   /// The transposed copy of each operand that has one.
   DenseMap<size_t, Value> copies;
   Lanes mask = Lanes::all();
