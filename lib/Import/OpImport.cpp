@@ -108,6 +108,8 @@ std::vector<unsigned> importByRule(const OpCall &call, TensorTable &tensors, Emi
   for (const ObservedTensor &observed : call.results) {
     require(!observed.aliases || observed.isArgument, "it returns a view");
     require(observed.dtype != DType::Opaque, "generated code has no such dtype");
+    // `clone_preserve_strides` copies all of a view's storage.
+    require(observed.isArgument || !observed.storageOffset, "its result has a storage offset");
   }
   // `out=` may have a wider dtype than the one that eager computes in, which rules cannot know.
   for (const OpCall::Parameter &parameter : call.parameters)

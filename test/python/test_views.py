@@ -37,3 +37,8 @@ def test_dtype_view_of_a_written_input_is_a_view_of_that_input():
 
     compiled = torch.compile(fn, backend="llvmjit")
     compare(then_clear(fn), then_clear(compiled), lambda k: (torch.randn(5), torch.tensor([k])), 3)
+
+
+def test_scatter_into_a_copy_of_a_view_keeps_its_storage_offset():
+    compiled = torch.compile(lambda x: (x + 1)[2].slice_scatter(x[0], 0), backend="llvmjit")
+    assert [compiled(torch.randn(3, 4)).storage_offset() for _ in range(2)] == [8, 8]
