@@ -37,6 +37,21 @@ bool hasSymbols(const Argument::List &arguments, const TensorTable &tensors) {
   return found;
 }
 
+/// Whether `id` is a view of an input, and the only operand in that input's memory. A copy of the
+/// view can then stand in for it, which may be far smaller than the input.
+bool isLoneView(const OpCall &call, TensorTable &tensors, unsigned id) {
+  const Tensor &view = tensors[id];
+  bool isAlone = tensors.storageOf(id).input && !view.isBase && view.layout.extent() != 0;
+  for (const OpCall::Parameter &parameter : call.parameters) {
+    auto parameterOnly = ArrayRef(parameter.argument);
+    forEachLeaf(parameterOnly, [&](const Argument &argument) {
+      if (const auto *other = argument.getIf<TensorRef>())
+        isAlone &= other->id == id || tensors[other->id].storage != view.storage;
+    });
+  }
+  return isAlone;
+}
+
 /// Gives the results their layouts, and reports whether those could turn out wrong.
 std::pair<std::vector<Layout>, bool> layOutResults(Op &op, TensorTable &tensors, bool isSymbolic) {
   SizeEnv &env = op.sizes();
@@ -95,6 +110,7 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
   // By storage: a tensor on it, and the memory that the operator writes. Unless the call is
   // visible anyway, an input is written by way of a copy, so that the write can be deferred.
   llvm::MapVector<unsigned, std::pair<unsigned, Value>> written;
+  llvm::MapVector<unsigned, unsigned> standIns;
   Argument::List arguments;
   for (const OpCall::Parameter &parameter : call.parameters) {
     arguments.push_back(parameter.argument);
@@ -106,8 +122,15 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
       if (!tensor)
         return;
       tensors.checkWritable(tensor->id);
-      if (written.contains(tensors[tensor->id].storage))
+      if (written.contains(tensors[tensor->id].storage) || standIns.contains(tensor->id))
         return;
+      if (!call.hasEffects && isLoneView(call, tensors, tensor->id)) {
+        const Layout &view = tensors[tensor->id].layout;
+        unsigned copy = standIns[tensor->id] =
+            tensors.addBase(tensors.read(tensor->id).ir(), {view.sizes, view.strides}, false);
+        written[tensors[copy].storage] = {copy, tensors.place(copy)};
+        return;
+      }
       const Storage &storage = tensors.storageOf(tensor->id);
       Value memory = storage.input && !call.hasEffects
                          ? tensors.materialize(storage.value, storage.layout.strides)
@@ -115,6 +138,10 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
       written[tensors[tensor->id].storage] = {tensor->id, memory};
     });
   }
+  forEachLeaf(arguments, [&](Argument &argument) {
+    if (unsigned *id = tensorIdOf(argument); id && standIns.contains(*id))
+      *id = standIns[*id];
+  });
   bool isSymbolic = hasSymbols(arguments, tensors);
   SmallVector<Value> operands;
   referToOperands(arguments, tensors, operands, [&](unsigned id) {
@@ -163,6 +190,8 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
     else
       tensors.setPlaced(entry.first, result);
   }
+  for (auto [view, copy] : standIns)
+    tensors.write(view, tensors.read(copy));
   std::vector<unsigned> results;
   for (auto [observed, layout, value] : llvm::zip(call.results, layouts, callOp.getReturned())) {
     if (observed.isArgument) {

@@ -42,3 +42,14 @@ def test_dtype_view_of_a_written_input_is_a_view_of_that_input():
 def test_scatter_into_a_copy_of_a_view_keeps_its_storage_offset():
     compiled = torch.compile(lambda x: (x + 1)[2].slice_scatter(x[0], 0), backend="llvmjit")
     assert [compiled(torch.randn(3, 4)).storage_offset() for _ in range(2)] == [8, 8]
+
+
+def test_library_operators_write_through_views_of_an_input():
+    def fn(x):
+        x[1].normal_()
+        x[:, 2].cumsum_(0)
+        torch.cumsum(x[0], 0, out=x[3])
+        return x * 2
+
+    library = ["aten::normal_", "aten::cumsum_", "aten::cumsum"]
+    check(fn, lambda _: (torch.randn(5, 20),), library=library)
