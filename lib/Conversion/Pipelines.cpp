@@ -36,6 +36,7 @@ void buildLinalgToLLVM(OpPassManager &passes) {
   passes.addPass(createCSEPass());
   passes.addPass(createConvertKernelsToLLVM());
   passes.addPass(createConvertGraphToLLVM());
+  passes.addPass(createConvertFrameToLLVM());
 }
 
 void registerDialects(DialectRegistry &registry) {

@@ -23,7 +23,8 @@ struct GraphBuilder::Impl {
     context.loadDialect<trace::TraceDialect>();
     module = ModuleOp::create(emitter.loc);
     emitter.builder.setInsertionPointToEnd(module->getBody());
-    body = &trace::GraphOp::create(emitter.builder, emitter.loc, "graph").getRegion().emplaceBlock();
+    body =
+        &trace::GraphOp::create(emitter.builder, emitter.loc, "graph").getRegion().emplaceBlock();
     emitter.builder.setInsertionPointToEnd(body);
   }
 
@@ -67,11 +68,14 @@ struct GraphBuilder::Impl {
   TensorTable tensors{emitter};
   OwningOpRef<ModuleOp> module;
   Block *body = nullptr;
+  Options options;
   std::vector<std::pair<unsigned, int64_t>> pinnedOffsets;
   bool hasVisibleCall = false, needsLateGuard = false;
 };
 
-GraphBuilder::GraphBuilder() : impl(std::make_unique<Impl>()) {}
+GraphBuilder::GraphBuilder(Options options) : impl(std::make_unique<Impl>()) {
+  impl->options = options;
+}
 GraphBuilder::~GraphBuilder() = default;
 
 SizeEnv &GraphBuilder::sizes() { return impl->env; }
@@ -103,6 +107,7 @@ std::optional<std::vector<unsigned>> GraphBuilder::addOp(const OpCall &call, boo
     if (isView(call))
       return importView(call, tensors, impl->emitter,
                         [&](unsigned id) { return storageOffsetOf(id); });
+    require(impl->options.appliesRules, "the backend is \"eager\"");
     return importByRule(call, tensors, impl->emitter);
   } catch (const Declined &declined) {
     if (isView(call) && call.parameters.front().isWritten)
@@ -113,7 +118,7 @@ std::optional<std::vector<unsigned>> GraphBuilder::addOp(const OpCall &call, boo
     log(LogTopic::Library, call.name + " is called in LibTorch: " + declined.reason);
   }
   importer::Op op(call, tensors, impl->emitter);
-  std::vector<unsigned> results = emitLibraryCall(op, tensors);
+  std::vector<unsigned> results = emitLibraryCall(op, tensors, impl->options.rerunsOnError);
   impl->hasVisibleCall = call.hasEffects;
   return results;
 }
@@ -205,7 +210,8 @@ bool GraphBuilder::rollBack(const Checkpoint &checkpoint) {
   return true;
 }
 
-std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List &results) {
+std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List &results,
+                                                           Listings *listings) {
   if (impl->needsLateGuard)
     throw Uncompilable("it depends on the sizes that an operator with side effects returns");
   Argument::List values = results;
@@ -213,7 +219,7 @@ std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List 
   referToOperands(values, impl->tensors, operands,
                   [&](unsigned id) { return impl->tensors.place(id); });
   trace::ReturnOp::create(impl->emitter.builder, impl->emitter.loc, operands, values);
-  auto compiled = compileGraph(*impl->module);
+  auto compiled = compileGraph(*impl->module, listings);
   if (!compiled)
     throw std::runtime_error(toString(compiled.takeError()));
   return *compiled;

@@ -102,7 +102,7 @@ void referToOperands(Argument::List &arguments, const TensorTable &tensors,
   });
 }
 
-std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
+std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors, bool rerunsOnError) {
   const OpCall &call = op.call;
   Emitter &emitter = op.emitter;
   SizeEnv &env = op.sizes();
@@ -177,6 +177,7 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors) {
   properties.args = trace::ArgumentsAttr::get(context, arguments);
   properties.writes = writes.empty() ? nullptr : builder.getDenseI32ArrayAttr(writes);
   properties.binds = binds.empty() ? nullptr : trace::ExprsAttr::get(context, binds);
+  properties.reruns = unitIf(rerunsOnError && !isTotal(call.name) && !call.hasEffects);
   properties.unpredictable = unitIf((unpredictable || !binds.empty()) && !call.hasEffects);
   properties.aliasing = unitIf(sharesMemory || !StringRef(call.name).starts_with("aten::"));
   properties.visible = unitIf(call.hasEffects);

@@ -7,10 +7,13 @@
 namespace llvmjit::importer {
 
 /// Emits a `trace.call` and returns one tensor for each of its results. Throws Uncompilable.
-std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors);
+std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors, bool rerunsOnError);
 
 /// The sizes of each result of a library operator. Throws Declined if there is no rule.
 std::vector<Exprs> predictSizes(Op &op, const TensorTable &tensors);
+
+/// Whether the operator is known to succeed on any values, given sizes that it accepted once.
+bool isTotal(llvm::StringRef qualifiedName);
 
 /// Renumbers the tensors in `arguments` as operands, which it appends to `operands`.
 /// `place` gives the placed storage of a tensor.

@@ -78,6 +78,12 @@ Shapes topk(const Sizes &sizes) {
 
 } // namespace
 
+bool isTotal(llvm::StringRef name) {
+  return name.consume_front("aten::") &&
+         (llvm::is_contained({"mm", "addmm", "bmm", "baddbmm", "convolution", "cumsum"}, name) ||
+          name.starts_with("_scaled_dot_product"));
+}
+
 std::vector<Exprs> predictSizes(Op &op, const TensorTable &tensors) {
   static const llvm::StringMap<Shapes (*)(const Sizes &)> rules = {
       {"mm", matrixProduct},

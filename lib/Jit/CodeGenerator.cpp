@@ -3,6 +3,7 @@
 #include "CodeGenerator.h"
 
 #include "Diagnostics.h"
+#include "Dumps.h"
 #include "llvmjit/Conversion/Pipelines.h"
 #include "llvmjit/Jit/Target.h"
 
@@ -81,7 +82,8 @@ std::string emit(Module &module, TargetMachine &machine, CodeGenFileType type) {
 struct CodeGenerator::Impl {
   mlir::MLIRContext context{makeRegistry(), mlir::MLIRContext::Threading::DISABLED};
   mlir::PassManager passes{&context};
-  /// A graph is a long run of calls, on which optimization would only spend time.
+  /// Graphs and frames are long runs of calls and tests, on which optimization would only spend
+  /// time.
   std::unique_ptr<TargetMachine> forGraphs, forKernels;
 };
 
@@ -92,7 +94,7 @@ CodeGenerator::CodeGenerator() : impl(std::make_unique<Impl>()) {
 
 CodeGenerator::~CodeGenerator() = default;
 
-Expected<std::string> CodeGenerator::compile(StringRef source, StringRef dumpPath) {
+Expected<std::string> CodeGenerator::compile(StringRef source, StringRef name, Dumps &dumps) {
   Diagnostics diagnostics(&impl->context);
   auto ir = mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&impl->context));
   if (!ir || failed(impl->passes.run(*ir)))
@@ -111,15 +113,17 @@ Expected<std::string> CodeGenerator::compile(StringRef source, StringRef dumpPat
       return error;
   module->setTargetTriple(machine->getTargetTriple());
   module->setDataLayout(machine->createDataLayout());
-  function.setDoesNotThrow();
+  for (Function &defined : *module) {
+    defined.setDoesNotThrow();
+    if (!defined.isDeclaration() && &defined != &function)
+      defined.setLinkage(GlobalValue::InternalLinkage);
+  }
   if (isKernel)
     optimize(*module, *machine);
-  if (!dumpPath.empty()) {
-    dump(dumpPath + ".ll", [&](raw_ostream &out) { out << *module; });
-    dump(dumpPath + ".s", [&](raw_ostream &out) {
-      out << emit(*CloneModule(*module), *machine, CodeGenFileType::AssemblyFile);
-    });
-  }
+  dumps.add("llvm", name + ".ll", [&](raw_ostream &out) { out << *module; });
+  dumps.add("asm", name + ".s", [&](raw_ostream &out) {
+    out << emit(*CloneModule(*module), *machine, CodeGenFileType::AssemblyFile);
+  });
   return emit(*module, *machine, CodeGenFileType::ObjectFile);
 }
 

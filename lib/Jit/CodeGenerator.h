@@ -7,6 +7,8 @@
 
 namespace llvmjit {
 
+class Dumps;
+
 /// The name of the function in every object.
 constexpr llvm::StringLiteral entryName = "entry";
 
@@ -16,9 +18,9 @@ public:
   CodeGenerator();
   ~CodeGenerator();
 
-  /// `source` is a kernel or a graph as `--convert-trace-to-linalg` leaves it. Unless `dumpPath` is
-  /// empty, the LLVM IR and the assembly are written to files whose names start with it.
-  llvm::Expected<std::string> compile(llvm::StringRef source, llvm::StringRef dumpPath);
+  /// `source` is a kernel or a graph as `--convert-trace-to-linalg` leaves it, or frames. The LLVM
+  /// IR and the assembly go to `dumps`, under `name`.
+  llvm::Expected<std::string> compile(llvm::StringRef source, llvm::StringRef name, Dumps &dumps);
 
 private:
   struct Impl;

@@ -7,6 +7,7 @@
 
 #include "CodeGenerator.h"
 #include "Diagnostics.h"
+#include "Dumps.h"
 #include "Linker.h"
 #include "llvmjit/Conversion/GraphLayout.h"
 #include "llvmjit/Conversion/Pipelines.h"
@@ -19,9 +20,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Process.h"
 #include "llvm/Support/Threading.h"
 
 #include <atomic>
@@ -46,8 +45,11 @@ struct Unit {
 };
 
 Unit makeUnit(Operation *function) {
-  Unit unit{SymbolTable::getSymbolName(function).str(), "", ""};
-  SymbolTable::setSymbolName(function, entryName);
+  Unit unit{"frame", "", ""};
+  if (!isa<ModuleOp>(function)) {
+    unit.name = SymbolTable::getSymbolName(function).str();
+    SymbolTable::setSymbolName(function, entryName);
+  }
   llvm::raw_string_ostream out(unit.source);
   function->print(out, OpPrintingFlags().useLocalScope().assumeVerified());
   const Target &target = Target::host();
@@ -58,31 +60,20 @@ Unit makeUnit(Operation *function) {
   return unit;
 }
 
-/// The start of the names of this graph's dumps, or nothing if none are wanted.
-std::string makeDumpPath() {
-  StringRef folder = std::getenv("LLVMJIT_DUMP_DIR");
-  if (folder.empty())
-    return "";
-  static std::atomic<unsigned> graphs;
-  // If this fails, so does each dump, which then says why.
-  std::ignore = llvm::sys::fs::create_directories(folder);
-  return llvm::formatv("{0}/{1}-graph{2}", folder, llvm::sys::Process::getProcessId(), graphs++);
+void dumpModule(Dumps &dumps, const std::string &stage, ModuleOp module) {
+  dumps.add(stage, stage + ".mlir", [&](raw_ostream &out) {
+    module.print(out, OpPrintingFlags().enableDebugInfo().useLocalScope());
+  });
 }
 
-void dumpStage(const std::string &path, StringRef stage, ModuleOp module) {
-  if (!path.empty())
-    dump(path + "." + stage + ".mlir",
-         [&](raw_ostream &out) { module.print(out, OpPrintingFlags().enableDebugInfo()); });
-}
-
-void compileAll(ArrayRef<Unit *> units, const DiskCache &cache, const std::string &dumpPath) {
+void compileAll(ArrayRef<Unit *> units, const DiskCache &cache, Dumps &dumps) {
   initializeNativeTarget();
   std::atomic<size_t> next = 0;
   auto work = [&] {
     CodeGenerator generator;
     for (size_t i = next++; i < units.size(); i = next++) {
       Unit &unit = *units[i];
-      auto object = generator.compile(unit.source, dumpPath.empty() ? "" : dumpPath + "." + unit.name);
+      auto object = generator.compile(unit.source, unit.name, dumps);
       if (object)
         cache.store(unit.key, unit.object.emplace(std::move(*object)));
       else
@@ -90,8 +81,8 @@ void compileAll(ArrayRef<Unit *> units, const DiskCache &cache, const std::strin
     }
   };
   // No thread outlives the call, so the process can fork afterwards.
-  size_t threads = std::min<size_t>({units.size(), maxThreads,
-                                     llvm::hardware_concurrency().compute_thread_count()});
+  size_t threads = std::min<size_t>(
+      {units.size(), maxThreads, llvm::hardware_concurrency().compute_thread_count()});
   std::vector<std::future<void>> helpers;
   while (helpers.size() + 1 < threads)
     helpers.push_back(std::async(work));
@@ -101,34 +92,17 @@ void compileAll(ArrayRef<Unit *> units, const DiskCache &cache, const std::strin
   cache.prune();
 }
 
-} // namespace
+struct Provenance {
+  size_t compiled = 0, loaded = 0;
+};
 
-llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(ModuleOp module) {
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start = Clock::now();
-  std::string dumpPath = makeDumpPath();
-  dumpStage(dumpPath, "trace", module);
-  Diagnostics diagnostics(module.getContext());
-  PassManager passes(module.getContext());
-  buildTraceToLinalg(passes);
-  passes.enableVerifier(verifiesEachPass());
-  if (failed(verify(module)) || failed(passes.run(module)))
-    return diagnostics.takeError();
-  dumpStage(dumpPath, "linalg", module);
-
-  auto graph = *module.getOps<trace::GraphOp>().begin();
-  GraphLayout layout(graph);
-  SymbolTable symbols(module);
-  std::vector<Unit> units = {makeUnit(graph)};
-  for (StringAttr name : layout.kernels.keys())
-    units.push_back(makeUnit(symbols.lookup(name)));
-  Clock::time_point lowered = Clock::now();
-
+/// Gives each unit its code.
+llvm::Expected<Provenance> materialize(MutableArrayRef<Unit> units, Dumps &dumps) {
   DiskCache cache = DiskCache::fromEnvironment();
   SmallVector<Unit *> missing;
   size_t loaded = 0;
   for (Unit &unit : units) {
-    if (dumpPath.empty() && !(unit.code = findLinked(unit.key)))
+    if (!dumps.isWanted() && !(unit.code = findLinked(unit.key)))
       unit.object = cache.load(unit.key);
     loaded += unit.object.has_value();
     if (!unit.code && !unit.object)
@@ -136,15 +110,58 @@ llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(ModuleOp modul
   }
   llvm::stable_sort(missing, [](Unit *a, Unit *b) { return a->source.size() > b->source.size(); });
   if (!missing.empty())
-    compileAll(missing, cache, dumpPath);
-
-  auto compiled = std::make_shared<CompiledGraph>();
+    compileAll(missing, cache, dumps);
   for (Unit &unit : units) {
     if (!unit.code && !unit.object)
       return llvm::createStringError(unit.name + ": " + unit.error);
     if (!unit.code)
       if (llvm::Error error = link(unit.key, *unit.object).moveInto(unit.code))
         return error;
+  }
+  return Provenance{missing.size(), loaded};
+}
+
+class Stopwatch {
+public:
+  /// Milliseconds since the last call.
+  double lap() {
+    Clock::time_point before = std::exchange(last, Clock::now());
+    return std::chrono::duration<double, std::milli>(last - before).count();
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point last = Clock::now();
+};
+
+} // namespace
+
+llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(ModuleOp module,
+                                                                  Listings *listings) {
+  Stopwatch stopwatch;
+  Dumps dumps("graph", listings);
+  dumpModule(dumps, "trace", module);
+  Diagnostics diagnostics(module.getContext());
+  PassManager passes(module.getContext());
+  buildTraceToLinalg(passes);
+  passes.enableVerifier(verifiesEachPass());
+  if (failed(verify(module)) || failed(passes.run(module)))
+    return diagnostics.takeError();
+  dumpModule(dumps, "linalg", module);
+
+  auto graph = *module.getOps<trace::GraphOp>().begin();
+  GraphLayout layout(graph);
+  SymbolTable symbols(module);
+  std::vector<Unit> units = {makeUnit(graph)};
+  for (StringAttr name : layout.kernels.keys())
+    units.push_back(makeUnit(symbols.lookup(name)));
+  double passTime = stopwatch.lap();
+  llvm::Expected<Provenance> provenance = materialize(units, dumps);
+  if (!provenance)
+    return provenance.takeError();
+
+  auto compiled = std::make_shared<CompiledGraph>();
+  for (const Unit &unit : units) {
     void *address = const_cast<void *>(unit.code.get());
     if (compiled->code.empty())
       compiled->function = reinterpret_cast<GraphFunction>(address);
@@ -153,16 +170,29 @@ llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(ModuleOp modul
     compiled->code.push_back(unit.code);
   }
   compiled->plan = std::move(layout.plan);
-  compiled->isCacheHit = missing.empty() && loaded;
-  auto milliseconds = [](auto time) { return std::chrono::duration<double, std::milli>(time).count(); };
+  compiled->isCacheHit = !provenance->compiled && provenance->loaded;
   log(LogTopic::Compile,
       llvm::formatv("{0} kernels and {1} library calls; passes {2:f1} ms, code {3:f1} ms "
                     "({4} functions compiled, {5} from disk)",
-                    compiled->kernels.size(), compiled->plan.calls.size(),
-                    milliseconds(lowered - start), milliseconds(Clock::now() - lowered),
-                    missing.size(), loaded)
+                    compiled->kernels.size(), compiled->plan.calls.size(), passTime,
+                    stopwatch.lap(), provenance->compiled, provenance->loaded)
           .str());
   return compiled;
+}
+
+llvm::Expected<std::shared_ptr<const void>> compileFrames(ModuleOp module, Listings *listings) {
+  Stopwatch stopwatch;
+  Dumps dumps("frame", listings);
+  dumpModule(dumps, "trace", module);
+  Unit unit = makeUnit(module);
+  llvm::Expected<Provenance> provenance = materialize(unit, dumps);
+  if (!provenance)
+    return provenance.takeError();
+  log(LogTopic::Compile, llvm::formatv("guards and exit in {0} functions; code {1:f1} ms{2}",
+                                       module.getBody()->getOperations().size(), stopwatch.lap(),
+                                       provenance->compiled ? "" : " (cached)")
+                             .str());
+  return unit.code;
 }
 
 } // namespace llvmjit

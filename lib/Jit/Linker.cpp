@@ -26,8 +26,8 @@ struct Linker {
   }
 
   Linker()
-      : session(cantFail(
-            SelfExecutorProcessControl::Create(nullptr, std::make_unique<InPlaceTaskDispatcher>()))),
+      : session(cantFail(SelfExecutorProcessControl::Create(
+            nullptr, std::make_unique<InPlaceTaskDispatcher>()))),
         layer(session), process(session.createBareJITDylib("process")) {
     // Generated code calls nothing but libm and the C library.
     process.addGenerator(cantFail(DynamicLibrarySearchGenerator::Load("libm.so.6", '\0')));

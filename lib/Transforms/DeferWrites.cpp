@@ -72,7 +72,7 @@ void deferPast(Operation *lastExit) {
   for (Operation &op : llvm::make_early_inc_range(
            llvm::make_range(body.begin(), std::next(lastExit->getIterator())))) {
     if (auto call = dyn_cast<CallOp>(op))
-      call.setReruns(!pending.empty());
+      call.setReruns(call.getReruns() || !pending.empty());
     auto update = dyn_cast<UpdateOp>(op);
     if (!update || !update.getVisible())
       continue;

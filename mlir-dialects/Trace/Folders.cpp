@@ -37,7 +37,7 @@ OpFoldResult ifSameType(Operation *op, Value replacement) {
 
 bool mayLeaveGraph(Operation *op) {
   auto call = dyn_cast<CallOp>(op);
-  return isa<GuardOp, AssertOp>(op) || (call && call.getUnpredictable());
+  return isa<GuardOp, AssertOp>(op) || (call && (call.getUnpredictable() || call.getReruns()));
 }
 
 Exprs compose(const Exprs &outer, const Exprs &inner, const Exprs &sizes) {

@@ -99,6 +99,12 @@ def Trace_Tensor : TypeDef<Trace_Dialect, "Tensor"> {
   }];
 }
 
+def Trace_Word : TypeDef<Trace_Dialect, "Word"> {
+  let mnemonic = "word";
+  let summary = "machine word";
+  let description = "A pointer to a Python object, or an integer of that width.";
+}
+
 def Trace_PlacedTensor : Type<
     And<[Trace_Tensor.predicate, CPred<"::llvm::cast<TensorType>($_self).isPlaced()">]>,
     "tensor with strides", "::llvmjit::trace::TensorType">;

@@ -389,4 +389,6 @@ def Trace_LaunchOp : Trace_Op<"launch"> {
   let hasVerifier = 1;
 }
 
+include "Trace/FrameOps.td"
+
 #endif

@@ -104,6 +104,18 @@ LogicalResult GraphOp::verify() {
   return success();
 }
 
+LogicalResult FrameOp::verify() {
+  if (getBody()->getNumArguments() != 1 || !isa<WordType>(getBody()->getArgument(0).getType()))
+    return emitOpError("expected one argument, a word");
+  return success();
+}
+
+LogicalResult InspectOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<FrameOp>(*this, getCalleeAttr()))
+    return emitOpError("expected the name of a trace.frame, found ") << getCalleeAttr();
+  return success();
+}
+
 LogicalResult ReturnOp::verify() { return verifyArguments(*this, getValues()); }
 
 LogicalResult AssertOp::verify() { return verifyScalar(*this, getCondition(), DType::Bool); }

@@ -45,3 +45,8 @@ def ConvertGraphToLLVM : Pass<"convert-graph-to-llvm", "::mlir::ModuleOp"> {
   let description = "Expects outlined kernels and planned memory. No trace op remains.";
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect"];
 }
+
+def ConvertFrameToLLVM : Pass<"convert-frame-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lowers each trace.frame to an LLVM function of type FrameFunction";
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}

@@ -57,7 +57,15 @@ struct OpCall {
 
 class LLVMJIT_EXPORT GraphBuilder {
 public:
-  GraphBuilder();
+  struct Options {
+    /// Otherwise every operator but the views is called in LibTorch.
+    bool appliesRules = true;
+    /// A library call that may throw for some values comes before all visible writes, and the
+    /// graph is left if it does. The caller can then rerun the program to reach its handlers.
+    bool rerunsOnError = false;
+  };
+
+  explicit GraphBuilder(Options options);
   ~GraphBuilder();
 
   SizeEnv &sizes();
@@ -113,7 +121,7 @@ public:
 
   /// Ends the graph and compiles it. Throws Uncompilable, or std::runtime_error for a fault of
   /// the compiler. Does not touch Python, so it may run without the GIL.
-  std::shared_ptr<const CompiledGraph> compile(const Argument::List &results);
+  std::shared_ptr<const CompiledGraph> compile(const Argument::List &results, Listings *listings);
 
 private:
   struct Impl;

@@ -4,7 +4,12 @@
 #include "llvmjit/Runtime/Abi.h"
 #include "llvmjit/Support/Tensor.h"
 
+#include <map>
+
 namespace llvmjit {
+
+/// The text of what was compiled, by stage: "trace", "linalg", "llvm" and "asm".
+using Listings = std::map<std::string, std::vector<std::string>>;
 
 /// A `trace.call`. Its tensors are named by slot.
 struct CallSite {

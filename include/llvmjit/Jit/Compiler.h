@@ -1,4 +1,4 @@
-// From a module with one trace graph to native code.
+// From the trace dialect to native code.
 #pragma once
 
 #include "llvmjit/Jit/CompiledGraph.h"
@@ -11,7 +11,15 @@ class ModuleOp;
 
 namespace llvmjit {
 
-/// Consumes the module's contents. Safe to call from many threads, on modules of different contexts.
-llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(mlir::ModuleOp module);
+// Both consume the module's contents, and add to `listings` unless it is null. They are safe to
+// call from many threads, on modules of different contexts.
+
+/// `module` holds one `trace.graph`.
+llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(mlir::ModuleOp module,
+                                                                  Listings *listings);
+
+/// `module` holds `trace.frame`s. Returns the address of the one called `entry`.
+llvm::Expected<std::shared_ptr<const void>> compileFrames(mlir::ModuleOp module,
+                                                          Listings *listings);
 
 } // namespace llvmjit

@@ -35,6 +35,14 @@ struct RuntimeHooks {
 using GraphFunction = Status (*)(Frame *frame, void **data, int64_t *symbols,
                                  const RuntimeHooks *hooks, const KernelFunction *kernels);
 
+/// A pointer to a Python object, or an integer of that width.
+using Word = uintptr_t;
+
+/// A `trace.frame`. Each helper is a function of `context` and up to three words. Returns null, or
+/// the slot of `table` that is to blame for leaving early: slot 0 if an effect failed.
+using FrameFunction = const Word *(*)(void *context, Word *table, void *const *helpers,
+                                      Word argument);
+
 /// The least work that repays waking a thread, in the units of `trace.launch`: about 2 us.
 constexpr int64_t workPerThread = 150'000;
 
