@@ -17,7 +17,8 @@ if(torch_version VERSION_LESS 2.11)
                       "Run: ${Python_EXECUTABLE} -m pip install --upgrade torch")
 endif()
 
-file(GLOB host_sources CONFIGURE_DEPENDS lib/Record/*.cpp lib/Runtime/*.cpp python/bindings/*.cpp)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS lib/Capture/*.cpp lib/Record/*.cpp lib/Runtime/*.cpp
+     python/bindings/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${host_sources})
 # These hold torch's pybind11 too, which is the one that its Python bindings were built with.
 target_include_directories(_C SYSTEM PRIVATE "${torch_root}/include"

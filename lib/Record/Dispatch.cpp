@@ -3,8 +3,8 @@
 // A composite operator is recorded in parts, since those are what the compiler knows. If its parts
 // cannot be recorded, or only by fixing a symbolic size, it becomes one library call instead.
 
-#include "Recording.h"
-#include "SymbolicNumber.h"
+#include "llvmjit/Record/Recording.h"
+#include "llvmjit/Record/SymbolicNumber.h"
 #include "llvmjit/Runtime/Boxing.h"
 
 #include <ATen/native/TypeProperties.h>
@@ -18,9 +18,10 @@ class Recording::Invocation {
 public:
   Invocation(Recording &recording, py::handle overload, const py::tuple &args,
              const py::dict &kwargs)
-      : recording(recording), builder(*recording.builder), overload(py::reinterpret_borrow<py::object>(overload)), args(args),
-        kwargs(kwargs), op(overload.attr("_handle").cast<c10::OperatorHandle>()),
-        schema(op.schema()), isAten(schema.name().starts_with("aten::")) {
+      : recording(recording), builder(*recording.builder),
+        overload(py::reinterpret_borrow<py::object>(overload)), args(args), kwargs(kwargs),
+        op(overload.attr("_handle").cast<c10::OperatorHandle>()), schema(op.schema()),
+        isAten(schema.name().starts_with("aten::")) {
     // Autocast has converted this operator's arguments, and leaves the ones it calls alone.
     if (op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU))
       keys.excluded_ = keys.excluded_.add(c10::DispatchKey::AutocastCPU);
@@ -34,9 +35,10 @@ public:
       return readItem();
     bool isComposite = isAten && !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
                        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
-    bool needsGradients = c10::GradMode::is_enabled() && std::ranges::any_of(operands, [](const Operand &operand) {
-      return operand.real.requires_grad();
-    });
+    bool needsGradients =
+        c10::GradMode::is_enabled() && std::ranges::any_of(operands, [](const Operand &operand) {
+          return operand.real.requires_grad();
+        });
     if ((isComposite || isForeach()) && !recording.failure && !needsGradients) {
       if (GraphBuilder::hasRule(schema.name()) && !schema.is_mutable()) {
         std::vector<c10::IValue> results = execute();
@@ -150,9 +152,9 @@ private:
     std::vector<c10::IValue> stack;
     at::native::ResultTypeState promotion;
     for (const OpCall::Parameter &parameter : call.parameters) {
-      const c10::IValue &value = stack.emplace_back(
-          box(parameter.argument, schema.arguments()[stack.size()].type(),
-              [&](const Argument &leaf) { return resolve(leaf); }));
+      const c10::IValue &value =
+          stack.emplace_back(box(parameter.argument, schema.arguments()[stack.size()].type(),
+                                 [&](const Argument &leaf) { return resolve(leaf); }));
       bool promotes = parameter.name == "self" || parameter.name == "other";
       if (promotes && value.isTensor() && toDType(value.toTensor().scalar_type()) != DType::Opaque)
         promotion = at::native::update_result_type_state(value.toTensor(), promotion);
@@ -183,14 +185,16 @@ private:
       if (!result.isTensor() && !result.isNone() && !result.isTensorList())
         throw Uncompilable(call.name + " returns a Python value");
     bool tracksGradients = false;
-    forEachTensor(results, [&](const at::Tensor &result) { tracksGradients |= result.requires_grad(); });
+    forEachTensor(results,
+                  [&](const at::Tensor &result) { tracksGradients |= result.requires_grad(); });
     auto before = layoutsBefore.begin();
     for (const Operand &operand : operands) {
       requireOrdinary(operand.real);
       if (!operand.isWritten)
         continue;
       tracksGradients |= operand.real.requires_grad();
-      bool moved = operand.real.sizes() != before->first || operand.real.strides() != before->second;
+      bool moved =
+          operand.real.sizes() != before->first || operand.real.strides() != before->second;
       // `x.data = y` swaps the storage, though these lack the tag that `set_` has.
       if (call.name == "aten::shallow_copy_data_" || call.name == "aten::set_data")
         throw Uncompilable("it assigns to `.data`");
@@ -198,8 +202,10 @@ private:
         throw Uncompilable(call.name + " resizes a tensor in place");
       ++before;
     }
-    if (tracksGradients && c10::GradMode::is_enabled())
+    if ((recording.needsGradients = tracksGradients && c10::GradMode::is_enabled()))
       throw Uncompilable("it needs gradients");
+    if ((recording.metEffects = call.hasEffects && recording.refusesEffects))
+      throw Uncompilable(call.name + " has side effects");
   }
 
   OpCall describe(const std::vector<c10::IValue> &results) {
@@ -260,7 +266,8 @@ private:
       unsigned number = *id++;
       if (!same)
         return recording.trace(real, number);
-      if (TracedTensor *traced = TracedTensor::of(same->given); traced && GraphBuilder::isView(call))
+      if (TracedTensor *traced = TracedTensor::of(same->given);
+          traced && GraphBuilder::isView(call))
         recording.setLayout(*traced);
       return same->given;
     };
@@ -286,9 +293,11 @@ private:
       return !(recording.failure && effects != recording.effectCount) && builder.rollBack(start);
     };
     try {
-      py::object decomposition = py::module_::import("functools").attr("partial")(
-          overload.attr("_op_dk"), isForeach() ? c10::DispatchKey::CompositeExplicitAutograd
-                                               : c10::DispatchKey::CompositeImplicitAutograd);
+      py::object decomposition =
+          py::module_::import("functools")
+              .attr("partial")(overload.attr("_op_dk"),
+                               isForeach() ? c10::DispatchKey::CompositeExplicitAutograd
+                                           : c10::DispatchKey::CompositeImplicitAutograd);
       py::object result = recording.callWithMode(decomposition, args, kwargs, keys);
       if ((!recording.failure && builder.sizes().pinCount() == pins) || !undo())
         return result;
@@ -324,14 +333,14 @@ private:
     c10::IValue observed = execute().front();
     py::object result = torch::jit::toPyObject(observed);
     recording.attempt([&] {
-      Argument item = builder.readItem(recording.idOf(operands.front().given),
-                                       fromValue(observed, false));
+      Argument item =
+          builder.readItem(recording.idOf(operands.front().given), fromValue(observed, false));
       if (const auto *integer = item.getIf<Expr>())
         result = SymbolicNumber(recording.builder, *integer).toPython();
       else if (item.getIf<FloatRef>())
-        result = SymbolicNumber(recording.builder,
-                                SymbolicNumber::Real{item, observed.toDouble(),
-                                                     {{item, observed.toDouble()}}})
+        result = SymbolicNumber(
+                     recording.builder,
+                     SymbolicNumber::Real{item, observed.toDouble(), {{item, observed.toDouble()}}})
                      .toPython();
     });
     return result;

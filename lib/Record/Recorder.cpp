@@ -2,9 +2,10 @@
 
 #include "llvmjit/Record/Recorder.h"
 
-#include "Recording.h"
-#include "SymbolicNumber.h"
+#include "llvmjit/Record/Recording.h"
+#include "llvmjit/Record/SymbolicNumber.h"
 
+#include <ATen/ScalarOps.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -27,12 +28,14 @@ bool isConstant(py::handle object) {
     return std::all_of(object.begin(), object.end(), isConstant);
   py::module_ torch = py::module_::import("torch");
   return object.is_none() || PyLong_Check(raw) || PyFloat_Check(raw) || PyUnicode_Check(raw) ||
-         py::isinstance(object, torch.attr("dtype")) || py::isinstance(object, torch.attr("device"));
+         py::isinstance(object, torch.attr("dtype")) ||
+         py::isinstance(object, torch.attr("device"));
 }
 
 } // namespace
 
-Recorder::Recorder() : recording(std::make_shared<Recording>()) {
+Recorder::Recorder(GraphBuilder::Options options)
+    : recording(std::make_shared<Recording>(options)) {
   if (const char *obstacle = recording->signature.ambient.obstacle())
     recording->giveUp(obstacle);
 }
@@ -61,6 +64,7 @@ py::object Recorder::addTensor(py::handle tensor, const Variation &variation) {
     }
     result = py::cast(recording->trace(real, recording->addInput(real, sizes, variation.second)));
   });
+  parameters.push_back({RecordedFunction::Kind::Tensor});
   return result;
 }
 
@@ -70,7 +74,16 @@ py::object Recorder::addInteger(int64_t value, const std::string &name) {
   bool isKnown = named != namedSymbols.end() && env.hint(named->second) == value;
   Expr integer = isKnown ? named->second : env.addInteger(value);
   recording->signature.integers.push_back(integer);
+  parameters.push_back({RecordedFunction::Kind::Integer});
   return SymbolicNumber(recording->builder, integer).toPython();
+}
+
+py::object Recorder::addReal(double value) {
+  unsigned holder = recording->addInput(c10::scalar_to_tensor(value), {}, false);
+  Argument item = recording->builder->readItem(holder, {value});
+  parameters.push_back({RecordedFunction::Kind::Real});
+  return SymbolicNumber(recording->builder, SymbolicNumber::Real{item, value, {{item, value}}})
+      .toPython();
 }
 
 py::list Recorder::addArguments(const py::tuple &args, const std::vector<Variation> &variations) {
@@ -80,21 +93,23 @@ py::list Recorder::addArguments(const py::tuple &args, const std::vector<Variati
   for (size_t number = 0; number < args.size(); ++number)
     if (THPVariable_Check(args[number].ptr()))
       standIns[number] = addTensor(args[number], variations.at(number));
+  std::vector<RecordedFunction::Parameter> inOrder;
   for (size_t number = 0; number < args.size(); ++number) {
     py::object argument = args[number];
     const auto &names = variations.at(number).first;
     if (THPVariable_Check(argument.ptr())) {
-      parameters.push_back({Kind::Tensor, {}});
+      inOrder.push_back({Kind::Tensor});
     } else if (PyLong_CheckExact(argument.ptr()) && names.size() == 1 && names.front() &&
                argument.attr("bit_length")().cast<int>() < maxIntegerBits) {
       standIns[number] = addInteger(argument.cast<int64_t>(), *names.front());
-      parameters.push_back({Kind::Integer, {}});
+      inOrder.push_back({Kind::Integer});
     } else {
       if (!isConstant(argument))
         recording->giveUp(std::string("it takes a ") + Py_TYPE(argument.ptr())->tp_name);
-      parameters.push_back({Kind::Constant, argument});
+      inOrder.push_back({Kind::Constant, argument});
     }
   }
+  parameters = std::move(inOrder);
   return standIns;
 }
 
@@ -137,8 +152,8 @@ py::object Recorder::call(py::handle function, const py::tuple &args, const py::
     GeneratorSnapshot generator;
     try {
       recording->realOpThrew = false;
-      py::object result = recording->callWithMode(function, args, kwargs,
-                                                  c10::impl::tls_local_dispatch_key_set());
+      py::object result =
+          recording->callWithMode(function, args, kwargs, c10::impl::tls_local_dispatch_key_set());
       if (result.is_none() && !isEffectless && ops == recording->opCount)
         recording->giveUp(py::str(function).cast<std::string>() + " acts on more than tensors");
       unwrap(result);
@@ -154,13 +169,12 @@ py::object Recorder::call(py::handle function, const py::tuple &args, const py::
   return function(*unwrap(args), **unwrap(kwargs));
 }
 
-std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs) {
+std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs,
+                                                   Listings *listings) {
   std::shared_ptr<RecordedFunction> finished;
   recording->attempt([&] {
     GraphBuilder &builder = *recording->builder;
     Signature &signature = recording->signature;
-    if (signature.ambient != Ambient::current())
-      throw Uncompilable("it leaves grad mode or autocast changed");
     auto isCaptured = [&](unsigned input) { return signature.inputs[input].captured.defined(); };
     RecordedFunction function{std::move(parameters), {}, nullptr};
     Argument::List results;
@@ -178,7 +192,8 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs) 
       }
       size_t position = results.size();
       if (traced) {
-        if (std::optional<unsigned> input = builder.inputOf(traced->id); input && isCaptured(*input))
+        if (std::optional<unsigned> input = builder.inputOf(traced->id);
+            input && isCaptured(*input))
           throw Uncompilable("it returns a tensor that it was not given");
         result.value = TensorRef{traced->id};
         position = resultOfTensor.try_emplace(traced->id, position).first->second;
@@ -200,7 +215,7 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs) 
     {
       py::gil_scoped_release unlocked;
       function.executable =
-          std::make_unique<Executable>(builder.compile(results), std::move(signature));
+          std::make_unique<Executable>(builder.compile(results, listings), std::move(signature));
     }
     finished = std::make_shared<RecordedFunction>(std::move(function));
   });
@@ -210,15 +225,14 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs) 
 void Recorder::bind(py::module_ &module) {
   SymbolicNumber::bind(module);
   py::class_<Recording, std::shared_ptr<Recording>>(module, "RecordingMode")
-      .def(
-          "__torch_dispatch__",
-          torch::wrap_pybind_function([](Recording &self, py::handle overload, py::handle,
-                                         const py::tuple &args,
-                                         const std::optional<py::dict> &kwargs) {
-            return self.dispatch(overload, args, kwargs.value_or(py::dict()));
-          }),
-          py::arg("func"), py::arg("types"), py::arg("args") = py::tuple(),
-          py::arg("kwargs") = py::none());
+      .def("__torch_dispatch__",
+           torch::wrap_pybind_function([](Recording &self, py::handle overload, py::handle,
+                                          const py::tuple &args,
+                                          const std::optional<py::dict> &kwargs) {
+             return self.dispatch(overload, args, kwargs.value_or(py::dict()));
+           }),
+           py::arg("func"), py::arg("types"), py::arg("args") = py::tuple(),
+           py::arg("kwargs") = py::none());
   py::class_<RecordedFunction, std::shared_ptr<RecordedFunction>>(module, "RecordedFunction")
       .doc() = "A compiled graph.";
   py::class_<Recorder>(module, "Recorder")
@@ -226,7 +240,12 @@ void Recorder::bind(py::module_ &module) {
       .def("add_arguments", &Recorder::addArguments)
       .def("call", &Recorder::call)
       .def("unwrap", &Recorder::unwrap)
-      .def("finish", &Recorder::finish)
+      .def("finish",
+           [](Recorder &self, const py::sequence &outputs) {
+             if (self.recording->signature.ambient != Ambient::current())
+               self.recording->giveUp("it leaves grad mode or autocast changed");
+             return self.finish(outputs);
+           })
       .def_property_readonly("failure", &Recorder::failure)
       .def_property_readonly("failed_internally", &Recorder::failedInternally);
 }

@@ -1,8 +1,8 @@
 // Tensors entering a recording, and the dispatch mode around a call.
 
-#include "Recording.h"
+#include "llvmjit/Record/Recording.h"
 
-#include "SymbolicNumber.h"
+#include "llvmjit/Record/SymbolicNumber.h"
 #include "llvmjit/Runtime/Boxing.h"
 
 #include <ATen/CPUGeneratorImpl.h>

@@ -1,6 +1,6 @@
 // Python's arithmetic on symbolic numbers. An operation with no formula pins its operands.
 
-#include "SymbolicNumber.h"
+#include "llvmjit/Record/SymbolicNumber.h"
 
 #include <torch/csrc/utils/python_symnode.h>
 
@@ -137,7 +137,10 @@ std::optional<Value> SymbolicNumber::applyToReals(std::string_view method, const
   if (method == "sym_float" || method == "pos")
     return a;
   if (method == "add" || method == "sub" || method == "mul")
-    return compute(method, method == "add" ? x + y : method == "sub" ? x - y : x * y,
+    return compute(method,
+                   method == "add"   ? x + y
+                   : method == "sub" ? x - y
+                                     : x * y,
                    {a.value, b.value});
   if (method == "neg" || method == "abs")
     return compute(method, method == "neg" ? -x : std::abs(x), {a.value});
@@ -152,8 +155,8 @@ std::optional<Value> SymbolicNumber::applyToReals(std::string_view method, const
   }
   if (!result.isExact)
     return std::nullopt;
-  const std::map<std::string_view, bool> outcomes = {{"eq", x == y}, {"ne", x != y}, {"lt", x < y},
-                                                     {"le", x <= y}, {"gt", x > y},  {"ge", x >= y}};
+  const std::map<std::string_view, bool> outcomes = {
+      {"eq", x == y}, {"ne", x != y}, {"lt", x < y}, {"le", x <= y}, {"gt", x > y}, {"ge", x >= y}};
   if (auto found = outcomes.find(method); found != outcomes.end())
     return truth(holds(method, a, b, found->second));
   if ((method == "floor" || method == "ceil" || method == "trunc") && std::abs(x) < 0x1p62) {
@@ -165,7 +168,8 @@ std::optional<Value> SymbolicNumber::applyToReals(std::string_view method, const
   return std::nullopt;
 }
 
-SymbolicNumber SymbolicNumber::apply(const std::string &method, const SymbolicNumber *other) const {
+std::optional<SymbolicNumber> SymbolicNumber::tryApply(const std::string &method,
+                                                       const SymbolicNumber *other) const {
   const SymbolicNumber &second = other ? *other : *this;
   const auto *a = std::get_if<Expr>(&value), *b = std::get_if<Expr>(&second.value);
   std::optional<Value> result;
@@ -180,8 +184,12 @@ SymbolicNumber SymbolicNumber::apply(const std::string &method, const SymbolicNu
   } else {
     result = applyToReals(method, toReal(), other ? other->toReal() : Real{{0.0}, 0});
   }
-  if (result)
-    return {builder, *result};
+  return result ? std::optional(SymbolicNumber(builder, *result)) : std::nullopt;
+}
+
+SymbolicNumber SymbolicNumber::apply(const std::string &method, const SymbolicNumber *other) const {
+  if (std::optional<SymbolicNumber> result = tryApply(method, other))
+    return *result;
   // LibTorch's older names for two of Python's operators.
   py::object function = method == "truediv" || method == "floordiv" || method == "pow"
                             ? py::module_::import("operator").attr(method.c_str())
@@ -210,12 +218,17 @@ void SymbolicNumber::bind(py::module_ &module) {
       .def("is_symbolic", [=](Self self) { return !isConstant(self); })
       .def("maybe_as_int", [=](Self self) { return isConstant(self) ? self.hint() : py::none(); })
       .def("statically_known_true",
-           [](Self self, const py::args &) { return std::get<Condition>(self.value).known() == true; })
+           [](Self self, const py::args &) {
+             return std::get<Condition>(self.value).known() == true;
+           })
       .def("clone", [](Self self) { return self; })
       .def("sym_ite", [](Self self, Self a, Self b) { return self.pin().cast<bool>() ? a : b; })
-      .def("round", [](Self self, py::handle digits) {
-        return self.wrap(self.pin().attr("__round__")(digits));
-      }, py::arg("ndigits") = py::none())
+      .def(
+          "round",
+          [](Self self, py::handle digits) {
+            return self.wrap(self.pin().attr("__round__")(digits));
+          },
+          py::arg("ndigits") = py::none())
       .def("sym_sum", [](Self self, const py::iterable &terms) {
         Expr sum;
         for (py::handle term : terms)
@@ -229,16 +242,26 @@ void SymbolicNumber::bind(py::module_ &module) {
   for (const char *name : {"int_", "bool_", "guard_int", "guard_float", "guard_bool", "expect_true",
                            "guard_or_false", "guard_or_true", "guard_size_oblivious"})
     type.def(name, [](Self self, const py::args &) { return self.pin(); });
-  for (std::string name :
-       {"add", "sub", "mul", "mod", "floordiv", "int_floordiv", "truediv", "int_truediv",
-        "float_truediv", "pow", "float_pow", "pow_by_natural", "lshift", "rshift", "bitwise_and",
-        "bitwise_or", "bitwise_xor", "eq", "ne", "lt", "le", "gt", "ge", "sym_min", "sym_max",
-        "sym_and", "sym_or", "sym_not", "neg", "pos", "abs", "floor", "ceil", "trunc", "sym_float",
-        "is_integer", "sym_sqrt", "sym_sin", "sym_cos", "sym_tan", "sym_sinh", "sym_cosh",
-        "sym_tanh", "sym_asin", "sym_acos", "sym_atan", "sym_log2"})
-    type.def(name.c_str(),
-             [name](Self self, const SymbolicNumber *other) { return self.apply(name, other); },
-             py::arg("other") = py::none());
+  for (std::string name : {"add",        "sub",         "mul",
+                           "mod",        "floordiv",    "int_floordiv",
+                           "truediv",    "int_truediv", "float_truediv",
+                           "pow",        "float_pow",   "pow_by_natural",
+                           "lshift",     "rshift",      "bitwise_and",
+                           "bitwise_or", "bitwise_xor", "eq",
+                           "ne",         "lt",          "le",
+                           "gt",         "ge",          "sym_min",
+                           "sym_max",    "sym_and",     "sym_or",
+                           "sym_not",    "neg",         "pos",
+                           "abs",        "floor",       "ceil",
+                           "trunc",      "sym_float",   "is_integer",
+                           "sym_sqrt",   "sym_sin",     "sym_cos",
+                           "sym_tan",    "sym_sinh",    "sym_cosh",
+                           "sym_tanh",   "sym_asin",    "sym_acos",
+                           "sym_atan",   "sym_log2"})
+    type.def(
+        name.c_str(),
+        [name](Self self, const SymbolicNumber *other) { return self.apply(name, other); },
+        py::arg("other") = py::none());
 }
 
 } // namespace llvmjit

@@ -1,6 +1,6 @@
 // What the user's code holds in place of a tensor while it is being recorded.
 
-#include "TracedTensor.h"
+#include "llvmjit/Record/TracedTensor.h"
 
 namespace llvmjit {
 

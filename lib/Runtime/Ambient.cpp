@@ -2,6 +2,7 @@
 
 #include "llvmjit/Runtime/Ambient.h"
 
+#include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceType.h>
 #include <c10/core/GradMode.h>
@@ -32,7 +33,8 @@ Ambient Ambient::current() {
           c10::get_default_dtype_as_scalartype(),
           currentAutocast(),
           c10::GradMode::is_enabled(),
-          torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr};
+          torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr,
+          at::impl::torch_function_mode_enabled()};
 }
 
 const char *Ambient::obstacle() const {

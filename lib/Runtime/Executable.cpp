@@ -56,8 +56,9 @@ Executable::Executable(std::shared_ptr<const CompiledGraph> compiled, Signature 
       size_t number = call.stack.size();
       if (varies)
         call.varying.push_back(number);
-      call.stack.push_back(varies ? c10::IValue()
-                                  : box(argument, call.op.schema().arguments()[number].type(), resolve));
+      call.stack.push_back(
+          varies ? c10::IValue()
+                 : box(argument, call.op.schema().arguments()[number].type(), resolve));
     }
   }
 }

@@ -1,6 +1,8 @@
 // The extension module `llvmjit._C`.
 
 #include "Variants.h"
+#include "llvmjit/Capture/Bindings.h"
+#include "llvmjit/Record/Recorder.h"
 #include "llvmjit/Runtime/Stats.h"
 #include "llvmjit/Support/Log.h"
 
@@ -13,18 +15,19 @@ using namespace pybind11::literals;
 
 PYBIND11_MODULE(_C, module) {
   Recorder::bind(module);
+  capture::bind(module);
 
-  py::enum_<Variants::Miss>(module, "Miss")
-      .value("NO_VARIANT", Variants::Miss::NoVariant)
-      .value("RAISES", Variants::Miss::Raises)
-      .value("OVERLAP", Variants::Miss::Overlap);
+  using Outcome = RecordedFunction::Outcome;
+  py::enum_<Outcome>(module, "Miss")
+      .value("NO_VARIANT", Outcome::Mismatch)
+      .value("RAISES", Outcome::Raises)
+      .value("OVERLAP", Outcome::Overlap);
   py::class_<Variants>(module, "Variants")
       .def(py::init())
       .def("add", &Variants::add)
       // LibTorch's errors and warnings become the Python ones that eager raises.
-      .def("run", torch::wrap_pybind_function([](Variants &self, const py::tuple &args) {
-             return self.run(args);
-           }))
+      .def("run", torch::wrap_pybind_function(
+                      [](Variants &self, const py::tuple &args) { return self.run(args); }))
       .def("__len__", &Variants::size);
 
   module.def("recording_obstacle", [] { return Ambient::current().obstacle(); });
@@ -42,7 +45,7 @@ PYBIND11_MODULE(_C, module) {
                     "library_ops"_a = stats.libraryOps);
   });
   module.def("reset", [] {
-    Variants::clearAll();
+    Resettable::resetAll();
     Stats::get() = {};
   });
 }

@@ -1,39 +1,22 @@
-// The compiled forms of one piece of Python code, and the call that picks among them.
+// The compiled forms of one segment of a Dynamo graph, and the call that picks among them.
 #pragma once
 
-#include "llvmjit/Record/Recorder.h"
+#include "llvmjit/Runtime/RecordedFunction.h"
+#include "llvmjit/Runtime/Resettable.h"
 
 namespace llvmjit {
 
 /// Every method needs the GIL.
-class Variants {
+class Variants : Resettable {
 public:
-  /// Why `run` has no results.
-  enum class Miss : uint8_t {
-    /// No variant was made for such arguments.
-    NoVariant,
-    /// Eager raises on these arguments.
-    Raises,
-    /// An argument that is written shares memory with another.
-    Overlap,
-  };
-
-  Variants() { all().insert(this); }
-  ~Variants() { all().erase(this); }
-  Variants(const Variants &) = delete;
-  Variants &operator=(const Variants &) = delete;
-
   void add(std::shared_ptr<RecordedFunction> function);
   size_t size() const { return functions.size(); }
 
-  /// A tuple of results, or a Miss. After a miss nothing has changed.
+  /// A tuple of results, or the Outcome that says why there are none.
   pybind11::object run(const pybind11::tuple &args);
 
-  /// Drops the code of every instance.
-  static void clearAll();
-
 private:
-  static std::set<Variants *> &all();
+  std::shared_ptr<void> takeCode() override;
 
   std::vector<std::shared_ptr<RecordedFunction>> functions;
 };

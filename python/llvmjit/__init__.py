@@ -1,10 +1,22 @@
-"""A JIT compiler for PyTorch. Use it as `torch.compile(model, backend="llvmjit")`."""
+"""A JIT compiler for PyTorch. Call `llvmjit.compile`, or `torch.compile(backend="llvmjit")`."""
 
 from typing import Any
 
+from ._compile import compile, disable, graph_break
+from ._errors import GraphBreakError
+from ._explain import Explanation, explain
 from ._extension import _C
 
-__all__ = ["reset", "stats"]
+__all__ = [
+    "Explanation",
+    "GraphBreakError",
+    "compile",
+    "disable",
+    "explain",
+    "graph_break",
+    "reset",
+    "stats",
+]
 
 
 def stats() -> dict[str, Any]:

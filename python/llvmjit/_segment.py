@@ -1,13 +1,13 @@
 """A straight run of FX nodes: recorded by its first call, native code from its second."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
+from ._errors import warn_of_internal_error
 from ._extension import _C
 from ._nodes import EFFECTLESS, example_of, source_of
 
@@ -94,7 +94,7 @@ class Segment:
             self._failure = recorder.failure
             self._count_fallback(recorder.failure)
             if recorder.failed_internally:
-                _warn_once(f"{self._where()}: {recorder.failure}")
+                warn_of_internal_error(f"{self._where()}: {recorder.failure}")
         return results
 
 
@@ -122,18 +122,3 @@ def _assert_by_guard(condition: Any, message: str) -> None:
     """Testing a symbolic condition guards it, which leaves nothing to call at run time."""
     if not condition:
         torch.ops.aten._assert_scalar.default(False, message)
-
-
-_has_warned = False
-
-
-def _warn_once(detail: str) -> None:
-    global _has_warned
-    if not _has_warned:
-        _has_warned = True
-        warnings.warn(
-            "llvmjit met an internal error and runs this code uncompiled. "
-            f"Please report it: {detail}",
-            RuntimeWarning,
-            stacklevel=2,
-        )

@@ -5,49 +5,32 @@
 // gives up, the operators go on running, so no work is ever done twice. Every method needs the GIL.
 #pragma once
 
-#include "llvmjit/Runtime/Executable.h"
-
-#include <pybind11/pybind11.h>
+#include "llvmjit/Import/GraphBuilder.h"
+#include "llvmjit/Runtime/RecordedFunction.h"
 
 namespace llvmjit {
 
 class Recording;
-
-/// A larger integer argument is a constant, so that sums of symbols cannot overflow.
-constexpr int maxIntegerBits = 56;
-
-/// An executable, and how Python values enter and leave it.
-struct RecordedFunction {
-  enum class Kind : uint8_t { Tensor, Integer, Constant };
-  struct Parameter {
-    Kind kind;
-    pybind11::object constant;
-  };
-  /// A result of the executable or, if there is none, a constant.
-  struct Output {
-    std::optional<size_t> result;
-    pybind11::object constant;
-  };
-
-  std::vector<Parameter> parameters;
-  std::vector<Output> outputs;
-  std::unique_ptr<const Executable> executable;
-};
 
 class Recorder {
 public:
   /// Defines the Python classes of the recorder and of what it hands out.
   static void bind(pybind11::module_ &module);
 
-  Recorder();
+  explicit Recorder(GraphBuilder::Options options = {});
 
   /// What may change in an argument from call to call.
   /// First, a name for each size of a tensor, or one for an integer, that may change; equal names
-  /// are expected to mean equal values. Second, whether a tensor's strides may change by themselves.
+  /// are expected to mean equal values. Second, whether a tensor's strides may change by
+  /// themselves.
   using Variation = std::pair<std::vector<std::optional<std::string>>, bool>;
 
-  /// Returns the stand-ins for the function's arguments. Call it once, first.
-  pybind11::list addArguments(const pybind11::tuple &args, const std::vector<Variation> &variations);
+  // Each of these adds parameters to the function being recorded, and returns their stand-ins.
+  pybind11::object addTensor(pybind11::handle tensor, const Variation &variation);
+  pybind11::object addInteger(int64_t value, const std::string &name);
+  pybind11::object addReal(double value);
+  pybind11::list addArguments(const pybind11::tuple &args,
+                              const std::vector<Variation> &variations);
 
   /// Calls `function` and records it. `isEffectless` says that it may return None without running
   /// an operator, which would otherwise mean that it did something the graph will not repeat.
@@ -59,18 +42,17 @@ public:
   pybind11::object unwrap(pybind11::handle value) const;
 
   /// Compiles the graph that returns `outputs`. Returns null if there is a `failure`.
-  std::shared_ptr<RecordedFunction> finish(const pybind11::sequence &outputs);
+  std::shared_ptr<RecordedFunction> finish(const pybind11::sequence &outputs,
+                                           Listings *listings = nullptr);
 
   /// Why the graph was given up, once it has been.
   const std::optional<std::string> &failure() const;
   /// Whether that was a fault of the compiler.
   bool failedInternally() const;
 
-private:
-  pybind11::object addTensor(pybind11::handle tensor, const Variation &variation);
-  pybind11::object addInteger(int64_t value, const std::string &name);
+  const std::shared_ptr<Recording> recording;
 
-  std::shared_ptr<Recording> recording;
+private:
   std::vector<RecordedFunction::Parameter> parameters;
   std::map<std::string, Expr> namedSymbols;
 };

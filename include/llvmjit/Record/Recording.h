@@ -1,8 +1,8 @@
 // The state of one recording, and the dispatch mode that adds operators to it.
 #pragma once
 
-#include "TracedTensor.h"
 #include "llvmjit/Import/GraphBuilder.h"
+#include "llvmjit/Record/TracedTensor.h"
 #include "llvmjit/Runtime/Executable.h"
 
 #include <pybind11/pybind11.h>
@@ -11,6 +11,9 @@ namespace llvmjit {
 
 class Recording : public TracedTensor::Observer, public std::enable_shared_from_this<Recording> {
 public:
+  explicit Recording(GraphBuilder::Options options)
+      : builder(std::make_shared<GraphBuilder>(options)), refusesEffects(options.rerunsOnError) {}
+
   /// `__torch_dispatch__`.
   pybind11::object dispatch(pybind11::handle overload, const pybind11::tuple &args,
                             const pybind11::dict &kwargs);
@@ -34,10 +37,12 @@ public:
   c10::SymInt storageOffsetOf(unsigned id) override;
   at::Tensor detach(const at::Tensor &traced) override;
 
-  std::shared_ptr<GraphBuilder> builder = std::make_shared<GraphBuilder>();
+  std::shared_ptr<GraphBuilder> builder;
+  /// A graph that may be rerun cannot hold an operator that must run exactly once.
+  const bool refusesEffects;
   Signature signature{Ambient::current()};
   std::optional<std::string> failure;
-  bool failedInternally = false;
+  bool failedInternally = false, needsGradients = false, metEffects = false;
   /// Operators seen, and those of them that changed a tensor or did something else irreversible.
   size_t opCount = 0, effectCount = 0;
   /// The last exception came from a real operator, so eager raises it too.

@@ -40,13 +40,19 @@ public:
   /// A boolean is pinned.
   Argument toArgument() const;
 
+  /// `method` is the name of a SymNode's, such as "int_floordiv". Nothing if there is no formula.
+  std::optional<SymbolicNumber> tryApply(const std::string &method,
+                                         const SymbolicNumber *other) const;
+  /// Where there is no formula, pins the operands.
   SymbolicNumber apply(const std::string &method, const SymbolicNumber *other) const;
 
   std::shared_ptr<GraphBuilder> builder;
   Value value;
 
-private:
+  /// A constant of the same recording.
   SymbolicNumber wrap(pybind11::handle number) const;
+
+private:
   Real toReal() const;
   std::optional<Value> applyToIntegers(std::string_view method, const Expr &a, const Expr &b) const;
   std::optional<Value> applyToReals(std::string_view method, const Real &a, const Real &b) const;

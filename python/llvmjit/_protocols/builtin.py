@@ -1,0 +1,263 @@
+"""Builtin functions, and those of `functools`, `itertools` and `math`, that call Python code."""
+
+import _abc
+import collections
+import functools
+import itertools
+import math
+import operator
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .containers import chain_from, make_default, make_dict, make_ordered, sort_items
+from .primitives import NOTHING, advance, look_up_in_type, look_up_special
+
+_is_subtype = type.__subclasscheck__
+
+
+# Classes
+
+
+def check_any(check: Any, subject: Any, options: tuple[Any, ...]) -> bool:
+    for option in options:  # noqa: SIM110
+        if check(subject, option):
+            return True
+    return False
+
+
+def check_by_hook(subject: Any, cls: Any, hook: str) -> bool:
+    return bool(look_up_special(cls, hook)(subject))
+
+
+def check_claimed_class(cls: type, instance: Any) -> bool:
+    if _is_subtype(cls, type(instance)):
+        return True
+    claimed = getattr(instance, "__class__", None)
+    return isinstance(claimed, type) and _is_subtype(cls, claimed)
+
+
+def _is_abstract_instance(cls: Any, instance: Any) -> bool:
+    claimed = instance.__class__
+    return cls.__subclasscheck__(claimed) or (
+        claimed is not type(instance) and cls.__subclasscheck__(type(instance))
+    )
+
+
+# Iterators. Each takes its iterators at once, as the builtin does, and the rest is a generator.
+
+
+def _next(iterator: Any, default: Any = NOTHING, /) -> Any:
+    if look_up_in_type(type(iterator), "__next__") is NOTHING:
+        raise TypeError(f"'{type(iterator).__name__}' object is not an iterator")
+    if default is NOTHING:
+        return iterator.__next__()
+    item = advance(iterator)
+    return default if item is NOTHING else item
+
+
+def iterate_calls(function: Any, sentinel: Any) -> Iterator[Any]:
+    while not ((item := function()) is sentinel or item == sentinel):
+        yield item
+
+
+def reverse_by_index(sequence: Any) -> Iterator[Any]:
+    return _map(sequence.__getitem__, range(len(sequence) - 1, -1, -1))
+
+
+def zip_(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
+    iterators = []
+    for iterable in iterables:
+        iterators.append(iter(iterable))
+    return _zip(iterators, strict)
+
+
+def _zip(iterators: list[Any], strict: bool) -> Iterator[tuple[Any, ...]]:
+    while iterators:
+        row: list[Any] = []
+        for iterator in iterators:
+            item = advance(iterator)
+            if item is NOTHING:
+                if strict:
+                    _check_exhausted(iterators, len(row))
+                return
+            row.append(item)
+        yield tuple(row)
+
+
+def _check_exhausted(iterators: list[Any], first: int) -> None:
+    for position in range(1, len(iterators)):
+        if position == first or (not first and advance(iterators[position]) is not NOTHING):
+            others = "argument 1" if position == 1 else f"arguments 1-{position}"
+            length = "shorter" if first else "longer"
+            raise ValueError(f"zip() argument {position + 1} is {length} than {others}")
+
+
+def enumerate_(iterable: Any, start: int = 0) -> Iterator[tuple[int, Any]]:
+    return _enumerate(iter(iterable), start)
+
+
+def _enumerate(iterator: Any, position: int) -> Iterator[tuple[int, Any]]:
+    for item in iterator:
+        yield position, item
+        position += 1
+
+
+def _map(function: Any, iterable: Any, /, *others: Any) -> Iterator[Any]:
+    return _star_map(function, zip_(iterable, *others))
+
+
+def _star_map(function: Any, rows: Any, /) -> Iterator[Any]:
+    for row in rows:
+        yield function(*row)
+
+
+def _filter(test: Any, iterable: Any, /) -> Iterator[Any]:
+    return _keep(bool if test is None else test, iter(iterable))
+
+
+def _keep(test: Any, iterator: Any) -> Iterator[Any]:
+    for item in iterator:
+        if test(item):
+            yield item
+
+
+def chain(*iterables: Any) -> Iterator[Any]:
+    return chain_from(None, iterables)
+
+
+def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
+    return _pick(iter(iterable), itertools.islice(itertools.count(), *bounds))
+
+
+def _pick(iterator: Any, wanted: Any) -> Iterator[Any]:
+    position = 0
+    for target in wanted:
+        while position <= target:
+            item = advance(iterator)
+            if item is NOTHING:
+                return
+            position += 1
+        yield item
+
+
+def _repeat(object: Any, times: Any = None) -> Iterator[Any]:
+    for _ in itertools.count() if times is None else range(times):
+        yield object
+
+
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = NOTHING if initial is None else initial
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        total = item if total is NOTHING else total + item if func is None else func(total, item)
+        yield total
+
+
+# Folds
+
+
+def _reduce(function: Any, iterable: Any, total: Any = NOTHING, /) -> Any:
+    for item in iterable:
+        total = item if total is NOTHING else function(total, item)
+    if total is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    items = list(iterable)
+    # From 3.12, CPython sums floats with compensation.
+    if sys.version_info >= (3, 12) and items and _all(type(item) is float for item in items):
+        return math.fsum([start, *items])
+    return _reduce(operator.add, items, start)
+
+
+def _product(iterable: Any, /, *, start: Any = 1) -> Any:
+    return _reduce(operator.mul, iterable, start)
+
+
+def _any(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _all(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _extreme(name: str, beats: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
+    best = best_key = NOTHING
+    for item in args[0] if len(args) == 1 else args:
+        item_key = item if key is None else key(item)
+        if best is NOTHING or beats(item_key, best_key):
+            best, best_key = item, item_key
+    if best is NOTHING and default is NOTHING:
+        raise ValueError(f"{name}() arg is an empty sequence")
+    return default if best is NOTHING else best
+
+
+def _min(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    return _extreme("min", operator.lt, args, key, default)
+
+
+def _max(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    return _extreme("max", operator.gt, args, key, default)
+
+
+def _divmod(a: Any, b: Any, /) -> Any:
+    return a // b, a % b
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else base.__pow__(exp, mod)
+
+
+# CPython computes these itself if it is given only constants.
+FOLDS: dict[Any, Any] = {
+    sum: _sum,
+    any: _any,
+    all: _all,
+    min: _min,
+    max: _max,
+    sorted: sort_items,
+    math.prod: _product,
+    divmod: _divmod,
+    pow: _pow,
+}
+
+STAND_INS: dict[Any, Any] = {
+    next: _next,
+    map: _map,
+    filter: _filter,
+    dict: make_dict,
+    collections.OrderedDict: make_ordered,
+    collections.defaultdict: make_default,
+    functools.reduce: _reduce,
+    itertools.repeat: _repeat,
+    itertools.starmap: _star_map,
+    itertools.accumulate: _accumulate,
+    _abc._abc_instancecheck: _is_abstract_instance,
+}
+
+# These read all their arguments and change nothing.
+PURE = (
+    *(ascii, bin, bytes, chr, complex, hex, oct, ord, round),
+    *(sys.intern, sys.getdefaultencoding, sys.getfilesystemencoding),
+    *(torch.can_cast, torch.device, torch.finfo, torch.iinfo, torch.promote_types),
+)
+
+# These only store their arguments.
+CONTAINERS_OF_ARGUMENTS = (
+    *(object, slice, functools.partial, operator.attrgetter, operator.itemgetter),
+    *(types.MethodType, types.SimpleNamespace),
+)

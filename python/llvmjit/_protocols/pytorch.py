@@ -1,0 +1,171 @@
+"""What the tracer knows of PyTorch's Python interface."""
+
+import contextvars
+import operator
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .containers import _first_size
+
+_NAMESPACES = (
+    torch._C._VariableFunctions,
+    torch._C._nn,
+    torch._C._linalg,
+    torch._C._special,
+    torch._C._fft,
+)  # type: ignore[attr-defined]
+
+# What is called whole, on traced tensors, with the recorder watching.
+TORCH_BUILTINS = frozenset(
+    function
+    for namespace in _NAMESPACES
+    for name in dir(namespace)
+    if not name.endswith("__")
+    and isinstance(function := getattr(namespace, name), types.BuiltinFunctionType)
+)
+TORCH_MODULES = frozenset({"torch.nn.functional", "torch.functional", "torch._tensor"})
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+
+# Functions and methods that end a trace, by name.
+TENSOR_READERS = frozenset(
+    "tolist numpy data_ptr const_data_ptr storage untyped_storage equal allclose is_nonzero item "
+    "__bool__ __int__ __float__ __index__ __complex__ __array__ __format__ __repr__ __contains__ "
+    "__deepcopy__ __reduce_ex__ __dlpack__".split()
+)
+AUTOGRAD_METHODS = frozenset(
+    "backward register_hook retain_grad requires_grad_ detach_ as_subclass _make_subclass _is_view "
+    "share_memory_ register_post_accumulate_grad_hook".split()
+)
+
+# Attributes of a tensor that the graph's own guards cover, and those that are guarded by value.
+TENSOR_ATTRIBUTES = frozenset(
+    "shape ndim dtype device layout requires_grad itemsize nbytes data T mT H mH real imag is_cpu "
+    "is_cuda is_xpu is_mps is_xla is_meta is_sparse is_sparse_csr is_mkldnn is_nested "
+    "is_quantized".split()
+)
+AUTOGRAD_ATTRIBUTES = frozenset({"grad", "grad_fn", "is_leaf"})
+
+kind_of_tensor = operator.attrgetter("requires_grad", "is_cpu", "layout")
+get_variable = contextvars.ContextVar.get
+
+# By the name of a function written in C, or of the class whose method it is; the first match.
+_SETTINGS = [
+    (re.compile(pattern), role)
+    for pattern, role in [
+        ("_InferenceMode", "seam"),
+        ("_log_api_usage_once", "ignored"),
+        ("_has_torch_function.*", "overrides"),
+        ("autocast_decrement_nesting", "leave autocast"),
+        (
+            "_set_grad_enabled|set_autocast_.*|autocast_increment_nesting|clear_autocast_cache",
+            "write",
+        ),
+        ("DisableTorchFunction.*|_saved_tensors_hooks_(enable|disable)", "write"),
+        ("(?!.*(rng|random|seed|stream|time|memory|stack_at))_?(is|get|has|are|len)_.*", "read"),
+        ("_saved_tensors_hooks_(is|get)_.*|_cuda_getDeviceCount|ProcessGroup.(rank|size)", "read"),
+    ]
+]
+
+
+def role_of_setting(callee: Any, first: Any) -> str | None:
+    """What the tracer does with a call that reads or changes a setting; None for other calls."""
+    owner = getattr(callee, "__objclass__", None)
+    if owner is contextvars.ContextVar:
+        return "variable"
+    module = (owner or callee).__module__ or ""
+    if not module.startswith("torch"):
+        return None
+    name = (owner or callee).__name__
+    cls = type(first).__name__
+    if name in ("__enter__", "__exit__"):
+        name = cls
+    elif cls == "ProcessGroup":
+        name = f"{cls}.{name}"
+    return next((role for pattern, role in _SETTINGS if pattern.fullmatch(name)), None)
+
+
+def read_element(tensor: torch.Tensor, wants_truth: bool) -> Any:
+    if wants_truth and tensor.dtype is not torch.bool:
+        tensor = tensor != 0
+    return (tensor.long() if tensor.dtype is torch.bool else tensor).item()
+
+
+def choose_branch(predicate: Any) -> bool:
+    """The truth of a predicate of structured control flow, where a new graph is no break."""
+    return bool(predicate)
+
+
+def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    return (true_fn if choose_branch(pred) else false_fn)(*operands)
+
+
+def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    carried = carried_inputs
+    while choose_branch(cond_fn(*carried)):
+        carried = body_fn(*carried)
+    if carried is carried_inputs:
+        return tuple(x.clone() if isinstance(x, torch.Tensor) else x for x in carried)
+    return carried
+
+
+def _check(error: Any, condition: Any, message: Any) -> None:
+    if not condition:
+        raise error("Expected cond to be True, but got False." if message is None else message())
+
+
+def _rows(tensor: Any) -> Iterator[Any]:
+    if tensor.dim() == 0:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(tensor.unbind(0))
+
+
+def _address(tensor: Any) -> int:
+    return id(tensor)
+
+
+class _Context:
+    """The `ctx` of an autograd function whose backward will never run."""
+
+    def __init__(self, count: int) -> None:
+        self.needs_input_grad = (False,) * count
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    save_for_backward = save_for_forward = _ignore
+    mark_dirty = mark_non_differentiable = set_materialize_grads = _ignore
+
+
+_DEFAULT_SETUP = torch.autograd.Function.setup_context
+
+
+def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    if torch.is_grad_enabled() and any(
+        getattr(arg, "requires_grad", False) is True for arg in args
+    ):
+        return run_outside(cls.apply, *args, **kwargs)
+    with torch.no_grad():
+        if cls.setup_context is _DEFAULT_SETUP:
+            return cls.forward(_Context(len(args)), *args, **kwargs)
+        return cls.forward(*args, **kwargs)
+
+
+def run_outside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The tracer falls back here, for want of gradients."""
+    return function(*args, **kwargs)
+
+
+# By the module and qualified name of the Python function that each stands for.
+REPLACEMENTS = {
+    "torch._higher_order_ops.cond.cond": _cond,
+    "torch._higher_order_ops.while_loop.while_loop": _while_loop,
+    "torch._check_with": _check,
+    "torch._tensor.Tensor.__iter__": _rows,
+    "torch._tensor.Tensor.__len__": _first_size,
+    "torch._tensor.Tensor.__hash__": _address,
+    "torch.autograd.function.Function.apply": _apply,
+}
