@@ -139,12 +139,18 @@ void addBuiltinHandlers(Handlers &handlers) {
   });
   set(BUILTIN("id"), [](Tracer &tracer, Call &call) -> Outcome {
     expectArguments(tracer, call, 1);
-    if (PyTuple_Check(call.args[0].ptr()) || isNumber(call.args[0]) ||
-        (!isPermanent(call.args[0]) && !tracer.heap.sourceOf(call.args[0])))
-      throw Stop{reasons::changingValue, "the address of a new object"};
-    tracer.heap.pin(call.args[0]);
-    return call.perform();
+    py::handle object = call.args[0];
+    Object address = call.perform();
+    // Programs use the address of a new object as a key, and the exit can ask for it again.
+    if (isAtom(object) || PyTuple_Check(object.ptr()) ||
+        (!isPermanent(object) && !tracer.heap.sourceOf(object)))
+      tracer.heap.add(address).recipe = call;
+    else
+      tracer.heap.pin(object);
+    return address;
   });
+  set(IMPORTED("sys", "getrecursionlimit"),
+      [](Tracer &tracer, Call &call) -> Outcome { return tracer.heap.query({}, call.callee); });
   set(BUILTIN("hash"), [](Tracer &tracer, Call &call) -> Outcome {
     expectArguments(tracer, call, 1);
     py::handle object = call.args[0];
@@ -183,6 +189,9 @@ void addBuiltinHandlers(Handlers &handlers) {
     return tracer.callNow(call);
   });
   set(PRIMITIVE("allocate"), storesArguments);
+  set(PROTOCOL("call_natively"), [](Tracer &tracer, Call &call) -> Outcome {
+    tracer.refuse({call.args[0], {}});
+  });
   set(PROTOCOL("run_outside"), [](Tracer &tracer, Call &call) -> Outcome {
     for (const Object &argument : call.args)
       if (isPlainTensor(argument))

@@ -74,6 +74,8 @@ void Tracer::pinValue(py::handle symbolic) {
     entry.source->check = Source::Check::Equal;
   else if (entry.number)
     entry.number->pin();
+  else if (isNumber(symbolic))
+    throw Stop{reasons::changingValue, "the address of a new object"};
   else
     requireData(tupleOf(entry.recipe->args));
 }
@@ -90,8 +92,10 @@ void Tracer::requireData(py::handle object) {
 }
 
 void Tracer::requireKey(py::handle object) {
-  if (isAtom(object))
-    return heap.isSymbolic(object) ? pinValue(object) : void();
+  if (isAtom(object)) {
+    bool isAddress = PyLong_Check(object.ptr()) && heap.find(object) && heap.find(object)->recipe;
+    return heap.isSymbolic(object) && !isAddress ? pinValue(object) : void();
+  }
   PyTypeObject *type = Py_TYPE(object.ptr());
   Object hash = heap.typeAttr(type, NAME("__hash__"));
   if (hash.is_none())

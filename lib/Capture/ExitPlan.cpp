@@ -148,6 +148,8 @@ private:
         py::isinstance(object, PROTOCOL("GETTER_TYPES")) ||
         (PyIter_Check(raw) && type == base && !PyGen_CheckExact(raw)))
       return makeByReduce(object);
+    if (type == &PyDictProxy_Type)
+      return call(typeObject, {heap.field(object, sizeof(PyObject), "mapping")});
     if (PyTraceBack_Check(raw))
       return call(typeObject, {object.attr("tb_next"), object.attr("tb_frame"),
                                object.attr("tb_lasti"), object.attr("tb_lineno")});

@@ -20,7 +20,7 @@ struct Known {
   /// The graph builder's number for a tensor.
   std::optional<unsigned> tensor = std::nullopt;
   std::optional<SymbolicNumber> number = std::nullopt;
-  /// For a string made from changing values, the call that makes it.
+  /// For a string made from changing values, or the address of a new object, the call that makes it.
   std::optional<Call> recipe = std::nullopt;
   /// The effect that returns it.
   std::optional<size_t> effect = std::nullopt;

@@ -7,6 +7,8 @@ namespace llvmjit::capture {
 
 SymbolicNumber &Tracer::numberOf(py::handle symbolic) {
   Known &entry = *heap.find(symbolic);
+  if (entry.recipe)
+    pinValue(symbolic);
   if (!entry.number) {
     // This gives torch.SymInt its operators.
     py::module_::import("torch.fx.experimental.sym_node");

@@ -259,5 +259,5 @@ PURE = (
 # These only store their arguments.
 CONTAINERS_OF_ARGUMENTS = (
     *(object, slice, functools.partial, operator.attrgetter, operator.itemgetter),
-    *(types.MethodType, types.SimpleNamespace),
+    *(types.MappingProxyType, types.MethodType, types.SimpleNamespace),
 )

@@ -1,6 +1,7 @@
 """The methods of builtin types that call back into Python code, and the displays of containers."""
 
 import collections
+import copyreg
 import functools
 import itertools
 import math
@@ -11,13 +12,16 @@ from typing import Any
 
 import torch
 
-from .language import search
+from .language import call_natively, search
 from .primitives import NOTHING, advance, allocate, look_up_in_type, resume
 
 _OrderedDict = collections.OrderedDict
 _defaultdict = collections.defaultdict
 _store = dict.__setitem__
 _setitem = operator.setitem
+_slot_names = vars(copyreg)["_slotnames"]
+_new_object = vars(copyreg)["__newobj__"]
+_HEAP_TYPE = 1 << 9
 
 list_append = list.append
 set_add = set.add
@@ -285,6 +289,35 @@ def _show_object(value: Any) -> str:
     return repr(value)
 
 
+def _get_state(instance: Any) -> Any:
+    state = dict(getattr(instance, "__dict__", ())) or None
+    slots = {}
+    for name in _slot_names(type(instance)):
+        if hasattr(instance, name):
+            slots[name] = getattr(instance, name)
+    return (state, slots) if slots else state
+
+
+def _reduce_object(instance: Any, protocol: int) -> Any:
+    cls = type(instance)
+    if cls.__reduce__ is not object.__reduce__:
+        return instance.__reduce__()
+    if protocol < 2 or hasattr(cls, "__getnewargs_ex__") or not _has_plain_base(cls):
+        return call_natively(object.__reduce_ex__, instance, protocol)
+    args = instance.__getnewargs__() if hasattr(cls, "__getnewargs__") else ()
+    items = iter(instance) if isinstance(instance, list) else None
+    pairs = iter(instance.items()) if isinstance(instance, dict) else None
+    return _new_object, (cls, *args), instance.__getstate__(), items, pairs
+
+
+def _has_plain_base(cls: type) -> bool:
+    """Whether all that C code keeps in an instance is the contents of a builtin container."""
+    for base in cls.__mro__:
+        if not base.__flags__ & _HEAP_TYPE:
+            return base in (object, list, dict, tuple)
+    return False
+
+
 def _call_partial(partial: Any, /, *args: Any, **kwargs: Any) -> Any:
     return partial.func(*partial.args, *args, **{**partial.keywords, **kwargs})
 
@@ -335,6 +368,8 @@ METHODS: dict[Any, Any] = {
     types.GeneratorType.throw: _throw,
     types.GeneratorType.close: _close,
     vars(itertools.chain)["from_iterable"]: chain_from,
+    object.__getstate__: _get_state,
+    object.__reduce_ex__: _reduce_object,
     object.__eq__: _objects_equal,
     object.__ne__: _objects_differ,
     object.__format__: _format_object,

@@ -24,6 +24,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def call_natively(function: Any, /, *args: Any) -> Any:
+    """A graph break: the tracer leaves this call to CPython."""
+    return function(*args)
+
+
 def call_special(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return look_up_special(receiver, name)(*args, **kwargs)
 

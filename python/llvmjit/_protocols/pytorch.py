@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .containers import _first_size
+from .containers import METHODS, _first_size
 
 _NAMESPACES = (
     torch._C._VariableFunctions,
@@ -158,6 +158,8 @@ def run_outside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The tracer falls back here, for want of gradients."""
     return function(*args, **kwargs)
 
+
+METHODS[vars(torch._C._FunctionBase)["apply"]] = _apply
 
 # By the module and qualified name of the Python function that each stands for.
 REPLACEMENTS = {
