@@ -172,6 +172,11 @@ std::optional<Outcome> Tracer::getWith(PyTypeObject *native, py::handle object, 
   PyTypeObject *type = Py_TYPE(object.ptr());
   if (native == &PySuper_Type)
     return getFromSuper(object, name);
+  if (isTypeExpression(object)) {
+    heap.pin(object);
+    Object value = py::getattr(object, name, nothing());
+    return value.is(nothing()) ? std::nullopt : std::optional<Outcome>(heap.importConstant(value));
+  }
   bool isSpecial = native == &PyType_Type || native == &PyModule_Type || native == &PyMethod_Type;
   if (!isSpecial && native->tp_getattro != PyObject_GenericGetAttr) {
     // The one such type that programs keep settings in.

@@ -50,7 +50,8 @@ Data Tracer::classify(py::handle object) {
   Object equality = heap.typeAttr(type, NAME("__eq__"));
   if (!equality || !isExactly(equality, PyWrapperDescr_Type))
     return Data::Other;
-  if (isPermanent(object) || PyType_Check(object.ptr()) || isEnumMember(object)) {
+  if (isPermanent(object) || PyType_Check(object.ptr()) || isEnumMember(object) ||
+      isTypeExpression(object)) {
     heap.pin(object);
     return Data::Constant;
   }

@@ -48,6 +48,11 @@ bool isPermanent(py::handle object) {
          isExactly(object, PyGetSetDescr_Type) || isExactly(object, PyMemberDescr_Type);
 }
 
+bool isTypeExpression(py::handle object) {
+  return isExactly(object, Py_GenericAliasType) ||
+         isExactly(object, *asType(IMPORTED("types", "UnionType")));
+}
+
 bool isPlainTensor(py::handle object) { return THPVariable_CheckExact(object.ptr()); }
 
 bool isTensor(py::handle object) { return isInstance(object, *asType(THPVariableClass)); }

@@ -10,6 +10,8 @@ bool isAtom(py::handle object);
 /// An object that is the same in every call and can never change: an atom, a builtin function or
 /// type, a descriptor of one, or one of llvmjit's protocols.
 bool isPermanent(py::handle object);
+/// `list[int]` or `int | None`.
+bool isTypeExpression(py::handle object);
 /// An exact `torch.Tensor` or `torch.nn.Parameter`.
 bool isPlainTensor(py::handle object);
 bool isTensor(py::handle object);
