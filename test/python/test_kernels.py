@@ -59,6 +59,15 @@ def test_reduction_over_a_size_that_is_estimated_as_zero():
     check(lambda x: x[:, 128:].sum(0), whole_numbers(9, 140, grows=3), dynamic=True)
 
 
+@pytest.mark.parametrize("length", [9, 17, 25])
+@pytest.mark.parametrize("wide", [torch.int32, torch.int64])
+def test_narrowing_store_of_the_last_element_stays_inside(wide, length):
+    def draw(_):
+        return fenced(length, torch.int16, at_end=True), torch.randint(99, (length,), dtype=wide)
+
+    check(lambda narrow, x: narrow.copy_(x), draw)
+
+
 def test_scatter_of_one_constant():
     def fn(x):
         x[torch.arange(1)] = 2

@@ -22,6 +22,12 @@ std::optional<int64_t> constantStep(const Lanes &lanes) {
   return lanes.kind == Kind::Linear ? getConstantIntValue(lanes.step) : std::nullopt;
 }
 
+/// How many lanes a mask has, if they are the first ones and their number is fixed.
+std::optional<int64_t> constantPrefix(const Lanes &mask) {
+  bool isPrefix = mask.kind == Kind::Range && !mask.value && mask.step;
+  return isPrefix ? getConstantIntValue(mask.step) : std::nullopt;
+}
+
 /// `a op b`, where a null operand is the op's identity.
 template <typename OpT> Value foldOptional(OpBuilder &builder, Location loc, Value a, Value b) {
   if (a && b)
@@ -290,6 +296,19 @@ void LaneBuilder::store(Value buffer, const Lanes &address, const Lanes &value,
                               toVector(value));
   } else if (mask.isAll()) {
     vector::StoreOp::create(builder, loc, toVector(value), buffer, address.value);
+  } else if (std::optional<int64_t> active = constantPrefix(mask);
+             active && getElementTypeOrSelf(buffer).isInteger()) {
+    // LLVM 22 turns a truncating masked store of one lane into a store of the untruncated element
+    // (reduceMaskedStoreToScalarStore), also when that lane is what splitting a vector leaves.
+    Value whole = toVector(value);
+    for (int64_t first = 0, end = std::min<int64_t>(*active, count); first < end;) {
+      int64_t next = first + int64_t(llvm::bit_floor(uint64_t(end - first)));
+      Value part = vector::ShuffleOp::create(builder, loc, whole, whole,
+                                             llvm::to_vector(llvm::seq(first, next)));
+      Value at = builder.createOrFold<arith::AddIOp>(loc, address.value, index(first));
+      vector::StoreOp::create(builder, loc, part, buffer, at);
+      first = next;
+    }
   } else {
     vector::MaskedStoreOp::create(builder, loc, buffer, address.value, toVector(mask),
                                   toVector(value));
