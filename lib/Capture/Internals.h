@@ -8,6 +8,16 @@ namespace llvmjit::capture {
 /// An int, float or str equal to `value` that is no other object, not even a cached one.
 Object makeUnique(py::handle value);
 
+/// The dict of an instance of a Python class, if it has been made; otherwise null. Guards call this
+/// for every object, and CPython's own functions take several times as long.
+inline PyObject *existingInstanceDict(PyObject *object) {
+  if (!PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT))
+    return nullptr;
+  // From 3.12 the same word holds, with its low bit set, the values of an instance without a dict.
+  uintptr_t word = reinterpret_cast<uintptr_t *>(object)[-3];
+  return word & 1 ? nullptr : reinterpret_cast<PyObject *>(word);
+}
+
 /// The exception being handled, as `sys.exception()` gives it from this frame alone; or None.
 Object handledException();
 void setHandledException(py::handle exception);

@@ -59,6 +59,8 @@ PyObject *superAttr(Run *, PyTypeObject *type, PyObject *name, PyObject *start) 
 }
 
 PyObject *instanceDict(Run *, PyObject *object) noexcept {
+  if (PyObject *dict = existingInstanceDict(object))
+    return dict;
   PyObject *dict = orClear(PyObject_GenericGetDict(object, nullptr));
   Py_XDECREF(dict); // The object holds it.
   return dict;
@@ -105,7 +107,7 @@ void *runGraph(Run *run) noexcept {
     c10::SmallVector<Object, 16> args;
     args.reserve(trace.arguments.size());
     for (unsigned slot : trace.arguments)
-      args.push_back(borrow(run->objectIn(slot)));
+      args.emplace_back(borrow(run->objectIn(slot)));
     run->endGuards();
     // Only a library call can warn, and setting up for that costs as much as a small kernel.
     std::optional<torch::PyWarningHandler> warnings;

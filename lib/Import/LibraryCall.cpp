@@ -178,6 +178,7 @@ std::vector<unsigned> emitLibraryCall(Op &op, TensorTable &tensors, bool rerunsO
   properties.writes = writes.empty() ? nullptr : builder.getDenseI32ArrayAttr(writes);
   properties.binds = binds.empty() ? nullptr : trace::ExprsAttr::get(context, binds);
   properties.reruns = unitIf(rerunsOnError && !isTotal(call.name) && !call.hasEffects);
+  properties.removable = unitIf(isTotal(call.name) && !isSymbolic && writes.empty());
   properties.unpredictable = unitIf((unpredictable || !binds.empty()) && !call.hasEffects);
   properties.aliasing = unitIf(sharesMemory || !StringRef(call.name).starts_with("aten::"));
   properties.visible = unitIf(call.hasEffects);

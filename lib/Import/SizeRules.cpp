@@ -81,7 +81,7 @@ Shapes topk(const Sizes &sizes) {
 bool isTotal(llvm::StringRef name) {
   return name.consume_front("aten::") &&
          (llvm::is_contained({"mm", "addmm", "bmm", "baddbmm", "convolution", "cumsum"}, name) ||
-          name.starts_with("_scaled_dot_product"));
+          name == "_scaled_dot_product_flash_attention_for_cpu");
 }
 
 std::vector<Exprs> predictSizes(Op &op, const TensorTable &tensors) {

@@ -211,6 +211,7 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs,
     }
     for (auto [input, offset] : builder.pinnedOffsets())
       signature.inputs[input].storageOffset = offset;
+    signature.rerunsOnError = recording->refusesEffects;
     signature.symbolCount = builder.sizes().symbolCount();
     {
       py::gil_scoped_release unlocked;

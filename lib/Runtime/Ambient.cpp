@@ -33,12 +33,11 @@ Ambient Ambient::current() {
           c10::get_default_dtype_as_scalartype(),
           currentAutocast(),
           c10::GradMode::is_enabled(),
-          torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr,
           at::impl::torch_function_mode_enabled()};
 }
 
 const char *Ambient::obstacle() const {
-  if (inForwardAD)
+  if (torch::autograd::ForwardADLevel::try_get_by_idx(0))
     return "forward-mode AD is active";
   if (!c10::default_included_set.isSupersetOf(included))
     return "a dispatch mode, a torch.func transform or the JIT tracer is active";

@@ -6,19 +6,23 @@
 
 namespace llvmjit {
 
-Executable::Geometry::Geometry(const Layout &layout) : layout(layout), isStatic(true) {
+Executable::Geometry::Geometry(const GraphPlan::Slot &slot) : layout(slot.layout), isStatic(true) {
   for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
     isStatic &= layout.sizes[dim].isConstant() && layout.strides[dim].isConstant();
     sizes.push_back(layout.sizes[dim].constantTerm());
     strides.push_back(layout.strides[dim].constantTerm());
   }
+  if (isStatic && slot.dtype != DType::Opaque)
+    bytes = layout.extent().constantTerm() * c10::elementSize(toScalarType(slot.dtype));
 }
 
 Executable::Executable(std::shared_ptr<const CompiledGraph> compiled, Signature assumed)
     : graph(std::move(compiled)), signature(std::move(assumed)) {
   slots.reserve(plan().slots.size());
   for (const GraphPlan::Slot &slot : plan().slots)
-    slots.emplace_back(slot.layout);
+    slots.emplace_back(slot);
+  for (const Argument &result : plan().results)
+    returnsViews |= result.getIf<TensorRef>() && result.getIf<TensorRef>()->view;
 
   std::vector<bool> isBound(signature.symbolCount);
   auto isNew = [&](const Expr &expr) {

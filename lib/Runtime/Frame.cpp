@@ -3,6 +3,7 @@
 #include "llvmjit/Runtime/Frame.h"
 
 #include "llvmjit/Runtime/Boxing.h"
+#include "llvmjit/Runtime/Buffers.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
@@ -44,7 +45,7 @@ const RuntimeHooks Frame::hooks = {
     .reserveArena =
         [](Frame *frame, int64_t bytes, char **arena) noexcept {
           return frame->guarded([&] {
-            frame->arena = c10::GetCPUAllocator()->allocate(bytes);
+            frame->arena = allocateBuffer(bytes);
             *arena = static_cast<char *>(frame->arena.get());
             return Status::Done;
           });
@@ -64,12 +65,15 @@ Status Frame::run() {
   const Signature &signature = executable.signature;
   std::optional<at::Generator> generator;
   at::Tensor generatorState;
-  if (signature.usesGenerator && graph.plan.mayLeaveLate) {
+  bool rerunsOnError = signature.rerunsOnError && !executable.writesInputs;
+  if (signature.usesGenerator && (graph.plan.mayLeaveLate || rerunsOnError)) {
     generator = at::detail::getDefaultCPUGenerator();
     std::lock_guard lock(generator->mutex());
     generatorState = generator->get_state();
   }
   Status status = graph.function(this, data.data(), symbols.data(), &hooks, graph.kernels.data());
+  if (status == Status::Threw && rerunsOnError)
+    status = Status::Rerun;
   if (status == Status::Done || status == Status::Threw) {
     for (size_t slot = 0; executable.writesInputs && slot < inputs.size(); ++slot)
       if (signature.inputs[slot].isWritten)
@@ -95,8 +99,9 @@ void Frame::fill(unsigned slot, at::Tensor tensor) {
 at::Tensor Frame::allocate(unsigned slot) {
   const GraphPlan::Slot &planned = executable.plan().slots[slot];
   const Executable::Geometry &geometry = executable.slots[slot];
-  Dims sizes = geometry.isStatic ? geometry.sizes : evaluate(planned.layout.sizes);
-  Dims strides = geometry.isStatic ? geometry.strides : evaluate(planned.layout.strides);
+  Dims evaluatedSizes, evaluatedStrides;
+  c10::IntArrayRef sizes = geometry.isStatic ? geometry.sizes : evaluatedSizes = evaluate(planned.layout.sizes);
+  c10::IntArrayRef strides = geometry.isStatic ? geometry.strides : evaluatedStrides = evaluate(planned.layout.strides);
   if (planned.reuse) {
     at::Tensor &old = owned[*planned.reuse - inputs.size()];
     if (old.use_count() == 1 && old.storage().use_count() == 1 && !old.storage_offset() &&
@@ -105,7 +110,15 @@ at::Tensor Frame::allocate(unsigned slot) {
       return std::move(old);
     }
   }
-  return at::detail::empty_strided_cpu(sizes, strides, toScalarType(planned.dtype));
+  caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(toScalarType(planned.dtype));
+  size_t bytes = geometry.isStatic ? geometry.bytes
+                                   : at::detail::computeStorageNbytes(sizes, strides, type.itemsize());
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, allocateBuffer(bytes),
+                       c10::GetCPUAllocator(), /*resizable=*/true);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), type);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return tensor;
 }
 
 at::Tensor Frame::view(unsigned slot, const Layout &layout) const {
@@ -133,6 +146,9 @@ c10::IValue Frame::resolve(const Argument &argument) const {
 c10::IValue Frame::result(size_t number) {
   const Argument &argument = executable.plan().results[number];
   const auto *tensor = argument.getIf<TensorRef>();
+  // A second reference would cost the tensor's Python object a round of bookkeeping.
+  if (tensor && !tensor->view && tensor->id >= inputs.size() && !executable.returnsViews)
+    return std::move(owned[tensor->id - inputs.size()]);
   if (!tensor || !tensor->view || !executable.signature.resultIsView[number])
     return resolve(argument);
   const at::Tensor &base = tensorIn(tensor->id);
@@ -220,7 +236,7 @@ void Frame::launch(KernelFunction kernel, const int64_t *arguments, int64_t tile
   tasks = tasks < 2 ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
   c10::DataPtr scratch;
   if (scratchBytes)
-    scratch = c10::GetCPUAllocator()->allocate(scratchBytes * tasks);
+    scratch = allocateBuffer(scratchBytes * tasks);
   Job job{kernel, arguments, tiles, tasks, scratchBytes, static_cast<char *>(scratch.get())};
   auto runTasks = [](int64_t first, int64_t last, void *context) {
     const Job &job = *static_cast<Job *>(context);

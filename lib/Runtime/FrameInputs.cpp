@@ -2,7 +2,17 @@
 
 #include "llvmjit/Runtime/Frame.h"
 
+#include <torch/csrc/autograd/variable.h>
+
 namespace llvmjit {
+
+/// For so few elements, a call of memcmp costs more than the comparison.
+static bool areEqual(c10::IntArrayRef a, c10::IntArrayRef b) {
+  int64_t differences = a.size() != b.size();
+  for (size_t i = 0; !differences && i < a.size(); ++i)
+    differences = a[i] ^ b[i];
+  return !differences;
+}
 
 Frame::Dims Frame::evaluate(const Exprs &exprs) const {
   Dims values;
@@ -13,14 +23,14 @@ Frame::Dims Frame::evaluate(const Exprs &exprs) const {
 
 bool Frame::hasSizes(const at::Tensor &tensor, unsigned slot) const {
   const Executable::Geometry &expected = executable.slots[slot];
-  return expected.isStatic ? tensor.sizes().equals(expected.sizes)
-                           : tensor.sizes().equals(evaluate(expected.layout.sizes));
+  return expected.isStatic ? areEqual(tensor.sizes(), expected.sizes)
+                           : areEqual(tensor.sizes(), evaluate(expected.layout.sizes));
 }
 
 bool Frame::hasStrides(const at::Tensor &tensor, unsigned slot) const {
   const Executable::Geometry &expected = executable.slots[slot];
   c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-  if (expected.isStatic && strides.equals(expected.strides))
+  if (expected.isStatic && areEqual(strides, expected.strides))
     return true;
   for (size_t dim = 0; dim < sizes.size(); ++dim)
     if (sizes[dim] > 1 && strides[dim] != expected.layout.strides[dim].evaluate(symbols.data()))
@@ -28,15 +38,26 @@ bool Frame::hasStrides(const at::Tensor &tensor, unsigned slot) const {
   return true;
 }
 
+/// A tensor with a tangent, for forward-mode AD, never fits.
+static bool hasAutogradState(const at::Tensor &tensor, bool requiresGrad) {
+  auto *state = static_cast<torch::autograd::AutogradMeta *>(tensor.unsafeGetTensorImpl()->autograd_meta());
+  if (!state)
+    return !requiresGrad;
+  bool mayHaveTangent = state->fw_grad_ || state->is_view_;
+  return (state->requires_grad_ || state->requires_grad()) == requiresGrad &&
+         !(mayHaveTangent && tensor._fw_grad(0).defined());
+}
+
 Frame::Fit Frame::bind(c10::ArrayRef<const at::Tensor *> tensors, c10::ArrayRef<int64_t> integers) {
   const Signature &signature = executable.signature;
   if (signature.ambient != Ambient::current())
     return Fit::No;
   const at::Tensor *const *next = tensors.begin();
+  inputs.reserve(signature.inputs.size());
   for (const Signature::Input &input : signature.inputs) {
     const at::Tensor &tensor = input.captured.defined() ? input.captured : **next++;
     if (tensor.key_set() != input.keys || tensor.scalar_type() != input.type ||
-        tensor.requires_grad() != input.requiresGrad ||
+        !hasAutogradState(tensor, input.requiresGrad) ||
         size_t(tensor.dim()) != executable.slots[inputs.size()].sizes.size() ||
         (input.storageOffset && tensor.storage_offset() != *input.storageOffset))
       return Fit::No;

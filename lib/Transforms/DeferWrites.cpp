@@ -128,6 +128,7 @@ void mergeWrites(Block &body) {
 struct DeferWrites : impl::DeferWritesBase<DeferWrites> {
   void runOnOperation() override {
     Block &body = *getOperation().getBody();
+    eraseDeadOps(body);
     hoistChecks(body);
     auto reversed = llvm::reverse(body);
     auto lastExit = llvm::find_if(reversed, [](Operation &op) { return mayLeaveGraph(&op); });

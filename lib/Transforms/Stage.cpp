@@ -185,7 +185,8 @@ bool mayOverwrite(const Stage &writer, const Stage &reader, Value old) {
 
 void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isOpTriviallyDead(&op))
+    if (auto call = dyn_cast<CallOp>(op);
+        call ? call.getRemovable() && call.use_empty() : isOpTriviallyDead(&op))
       op.erase();
 }
 

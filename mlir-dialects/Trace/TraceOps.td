@@ -76,8 +76,9 @@ def Trace_CallOp : Trace_Op<"call"> {
     - `aliasing`: operands and results may share memory, or be kept, so none is overwritten later.
     - `visible`: the operator acts on the world. It writes to the operands' own memory, and nothing
       that can leave the graph follows it.
-    - `reruns`: a write that precedes it in eager is still to be made. If it throws, the caller
-      reruns the program uncompiled instead of passing the exception on.
+    - `reruns`: if it throws, the graph is left, and the caller reruns the program uncompiled. That
+      makes the writes that were deferred past it, and reaches the program's own handlers.
+    - `removable`: it cannot fail and has no effects, so it goes if its results are unused.
     - `autocast`: the element type of the autocast region in which it runs.
   }];
   let arguments = (ins StrAttr:$callee, Variadic<Trace_PlacedTensor>:$tensors,
@@ -85,7 +86,7 @@ def Trace_CallOp : Trace_Op<"call"> {
                        DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$writes,
                        Trace_Optional<Trace_ExprsAttr>:$binds, UnitAttr:$unpredictable,
                        UnitAttr:$aliasing, UnitAttr:$visible, UnitAttr:$reruns,
-                       OptionalAttr<TypeAttr>:$autocast);
+                       UnitAttr:$removable, OptionalAttr<TypeAttr>:$autocast);
   let results = (outs Variadic<Trace_PlacedTensor>:$results);
   let assemblyFormat = [{
     $callee `(` $tensors `)` custom<Arguments>($args) attr-dict
@@ -192,7 +193,7 @@ def Trace_AtanhOp : Trace_Function<"atanh", 40>;
 def Trace_AddOp : Trace_Binary<"add", "arith.addf", "arith.addi">;
 def Trace_SubOp : Trace_Binary<"sub", "arith.subf", "arith.subi">;
 def Trace_MulOp : Trace_Binary<"mul", "arith.mulf", "arith.muli">;
-// On integers these two truncate, and are undefined for a divisor of 0 or, if signed, -1.
+// On integers these two truncate, and give any value for a divisor of 0. A signed -1 is undefined.
 def Trace_DivOp : Trace_Binary<"div", "arith.divf", "arith.divsi", "arith.divui", 6>;
 def Trace_RemOp : Trace_Binary<"rem", "arith.remf", "arith.remsi", "arith.remui", 60>;
 // Undefined for a count below zero or of the type's width and more.

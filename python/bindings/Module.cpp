@@ -3,6 +3,7 @@
 #include "Variants.h"
 #include "llvmjit/Capture/Bindings.h"
 #include "llvmjit/Record/Recorder.h"
+#include "llvmjit/Runtime/Buffers.h"
 #include "llvmjit/Runtime/Stats.h"
 #include "llvmjit/Support/Log.h"
 
@@ -46,6 +47,7 @@ PYBIND11_MODULE(_C, module) {
   });
   module.def("reset", [] {
     Resettable::resetAll();
+    releaseCachedBuffers();
     Stats::get() = {};
   });
 }

@@ -18,7 +18,7 @@ struct Ambient {
   c10::DispatchKeySet included, excluded;
   c10::ScalarType defaultType;
   std::optional<c10::ScalarType> autocast;
-  bool gradEnabled, inForwardAD, inFunctionMode;
+  bool gradEnabled, inFunctionMode;
 };
 
 /// The type that CPU autocast converts to, if it is on.

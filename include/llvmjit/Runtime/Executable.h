@@ -31,6 +31,8 @@ struct Signature {
   /// For each result: whether eager returned a tensor that autograd knows as a view.
   std::vector<bool> resultIsView;
   bool usesGenerator = false;
+  /// If the graph writes no input, any exception is to be raised by a rerun.
+  bool rerunsOnError = false;
 };
 
 class Executable {
@@ -45,11 +47,12 @@ private:
 
   /// A layout, with its numbers at hand if none is symbolic.
   struct Geometry {
-    explicit Geometry(const Layout &layout);
+    explicit Geometry(const GraphPlan::Slot &slot);
 
     const Layout &layout;
     bool isStatic;
     c10::SmallVector<int64_t, 5> sizes, strides;
+    size_t bytes = 0;
   };
 
   struct Call {
@@ -72,7 +75,7 @@ private:
   std::vector<Call> calls;
   std::vector<Binding> bindings;
   std::vector<std::pair<unsigned, unsigned>> integerBindings;
-  bool writesInputs = false;
+  bool writesInputs = false, returnsViews = false;
 };
 
 } // namespace llvmjit
