@@ -1,9 +1,11 @@
 """Search a few sentences by meaning, with an encoder compiled by llvmjit, and compare to eager."""
 
+import functools
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import huggingface_hub
 import torch
@@ -80,24 +82,18 @@ def time_call(encode: Callable[..., Tensor], inputs: Inputs) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_grad_enabled(False)
-    transformer, inputs = load([QUESTION, *CANDIDATES])
-    eager = SentenceEncoder(transformer).eval()
-    expected = eager(*inputs)
-
-    compiled = torch.compile(eager, backend="llvmjit")
+def compare(eager: nn.Module, compile_model: Callable[[nn.Module], Any], inputs: Inputs) -> None:
+    llvmjit.reset()
+    start = time.perf_counter()
+    compiled = compile_model(eager)
     # The first call runs eagerly while it is recorded; native code starts with the second.
-    compile_time = time_call(compiled, inputs) + time_call(compiled, inputs)
+    compiled(*inputs)
     actual = compiled(*inputs)
-    similarity, closest = (actual[1:] @ actual[0]).max(0)
-    difference = float((actual - expected).abs().max())
-    print(f"Question:    {QUESTION}")
-    print(f"Answer:      {CANDIDATES[int(closest)]} (similarity {similarity:.2f})")
+    compile_time = time.perf_counter() - start
+    difference = float((actual - eager(*inputs)).abs().max())
+    print(f"Answer:      {CANDIDATES[int((actual[1:] @ actual[0]).argmax())]}")
     print(f"Difference:  {difference:.1e} from eager, at most")
-    print(f"Compile:     {compile_time:.2f} s for the first two calls, Dynamo included")
+    print(f"Compile:     {compile_time:.2f} s for the first two calls")
 
     rounds = [(time_call(eager, inputs), time_call(compiled, inputs)) for _ in range(50)]
     before, after = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
@@ -107,6 +103,23 @@ def main() -> None:
     print("Stats:      ", ", ".join(f"{name} {stats[name]}" for name in names))
     if not difference < TOLERANCE:
         sys.exit(f"The compiled model differs from eager by more than {TOLERANCE}.")
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
+    transformer, inputs = load([QUESTION, *CANDIDATES])
+    eager = SentenceEncoder(transformer).eval()
+    expected = eager(*inputs)
+    similarity, closest = (expected[1:] @ expected[0]).max(0)
+    print(f"Question:    {QUESTION}")
+    print(f"Eager:       {CANDIDATES[int(closest)]} (similarity {similarity:.2f})")
+
+    print("\nllvmjit.compile(model)")
+    compare(eager, llvmjit.compile, inputs)
+    print('\ntorch.compile(model, backend="llvmjit")')
+    compare(eager, functools.partial(torch.compile, backend="llvmjit"), inputs)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 # Writes Dynamo's bytecode files in a new environment, a cost that is no part of a cold start.
 import torch._dynamo  # noqa: F401
 
-from bench import report
+from bench import capture, report
 from bench.engines import ENGINES
 from bench.workloads import WORKLOADS
 
@@ -74,12 +74,18 @@ def parse_options() -> argparse.Namespace:
     add_names_option(parser, "--only", [*groups, *WORKLOADS], "groups or workloads to run")
     add_names_option(parser, "--engines", list(ENGINES), "engines to compare")
     parser.add_argument("--steady-only", action="store_true", help="skip start-up and memory")
+    parser.add_argument(
+        "--capture", action="store_true", help="time guards, and compile time against size, instead"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
+    if options.capture:
+        capture.main()
+        return
     results: dict[str, report.Figures] = {}
     failed = []
     report.print_row("workload", "figure", options.engines)

@@ -23,8 +23,14 @@ def _audit_inductor() -> None:
         raise SystemExit("Inductor made scalar code. With conda's torch, preload libsleef.so.")
 
 
-def _audit_llvmjit() -> None:
+def _compile_natively(function: Callable[..., Any], dynamic: bool) -> Any:
     # Imported late, so that the other engines' memory figures do not include it.
+    import llvmjit
+
+    return llvmjit.compile(function, dynamic=dynamic)
+
+
+def _audit_llvmjit() -> None:
     import llvmjit
 
     stats = llvmjit.stats()
@@ -36,5 +42,6 @@ ENGINES = {
     "eager": Engine(lambda function, dynamic: function),
     "dynamo-eager": Engine(partial(torch.compile, backend="eager")),
     "inductor": Engine(partial(torch.compile, backend="inductor"), _audit_inductor),
-    "llvmjit": Engine(partial(torch.compile, backend="llvmjit"), _audit_llvmjit),
+    "backend": Engine(partial(torch.compile, backend="llvmjit"), _audit_llvmjit),
+    "native": Engine(_compile_natively, _audit_llvmjit),
 }

@@ -17,9 +17,8 @@ int main(int argc, char **argv) {
   registerConversionPasses();
   mlir::PassPipelineRegistration<>("convert-trace-to-linalg",
                                    "Fuse a recorded graph into linalg kernels", buildTraceToLinalg);
-  mlir::PassPipelineRegistration<>("linalg-to-llvm",
-                                   "Lower the output of --convert-trace-to-linalg to LLVM",
-                                   buildLinalgToLLVM);
+  mlir::PassPipelineRegistration<>(
+      "linalg-to-llvm", "Lower the output of --convert-trace-to-linalg to LLVM", buildLinalgToLLVM);
   mlir::PassPipelineRegistration<>("trace-to-llvm", "Lower a recorded graph as the JIT does",
                                    [](mlir::OpPassManager &passes) {
                                      buildTraceToLinalg(passes);
