@@ -30,9 +30,9 @@ public:
         i64(builder.getI64Type()) {}
 
   LogicalResult run() {
-    function = LLVM::LLVMFuncOp::create(
-        builder, loc, graph.getSymName(),
-        LLVM::LLVMFunctionType::get(i32, SmallVector<Type>(5, pointer)));
+    function =
+        LLVM::LLVMFuncOp::create(builder, loc, graph.getSymName(),
+                                 LLVM::LLVMFunctionType::get(i32, SmallVector<Type>(5, pointer)));
     Block *entry = function.addEntryBlock(builder);
     exit = builder.createBlock(&function.getBody(), {}, i32, loc);
     LLVM::ReturnOp::create(builder, loc, exit->getArgument(0));
@@ -195,7 +195,8 @@ struct ConvertGraphToLLVM : impl::ConvertGraphToLLVMBase<ConvertGraphToLLVM> {
   void runOnOperation() override {
     for (GraphOp graph : llvm::make_early_inc_range(getOperation().getOps<GraphOp>())) {
       for (Operation &op : *graph.getBody()) {
-        if (!isa<LaunchOp, CallOp, AllocOp, FreeOp, ArenaOp, GuardOp, AssertOp, BindOp, ReturnOp>(op)) {
+        if (!isa<LaunchOp, CallOp, AllocOp, FreeOp, ArenaOp, GuardOp, AssertOp, BindOp, ReturnOp>(
+                op)) {
           op.emitOpError("is still in the graph; run --convert-trace-to-linalg first");
           return signalPassFailure();
         }

@@ -14,7 +14,7 @@ public:
           llvm::raw_string_ostream(text) << diagnostic.getLocation() << ": " << diagnostic << "\n";
         }) {}
 
-  llvm::Error takeError() { return llvm::createStringError(std::move(text)); }
+  llvm::Error takeError() { return llvm::createStringError(text); }
 
 private:
   std::string text;

@@ -151,7 +151,10 @@ std::optional<Value> SymbolicNumber::applyToReals(std::string_view method, const
     return compute("sqrt", std::sqrt(x), {a.value});
   if ((method == "float_pow" || method == "pow") && holds("gt", a, zero, x > 0)) {
     result.isExact = false;
-    return compute("pow", std::pow(x, y), {a.value, b.value});
+    Real power = compute("pow", std::pow(x, y), {a.value, b.value});
+    if (!holds("lt", power, Real{{HUGE_VAL}, HUGE_VAL}, power.hint < HUGE_VAL))
+      return std::nullopt;
+    return power;
   }
   if (!result.isExact)
     return std::nullopt;

@@ -1,6 +1,7 @@
-// LibTorch's allocator is slow at both ends. A small block takes posix_memalign longer than a kernel
-// takes to fill it. A large one comes fresh from the system, and faulting its pages in takes several
-// times as long as writing them. So small blocks come from malloc, and a few large ones are kept.
+// LibTorch's allocator is slow at both ends. A small block takes posix_memalign longer than a
+// kernel takes to fill it. A large one comes fresh from the system, and faulting its pages in takes
+// several times as long as writing them. So small blocks come from malloc, and a few large ones are
+// kept.
 
 #include "llvmjit/Runtime/Buffers.h"
 

@@ -100,8 +100,10 @@ at::Tensor Frame::allocate(unsigned slot) {
   const GraphPlan::Slot &planned = executable.plan().slots[slot];
   const Executable::Geometry &geometry = executable.slots[slot];
   Dims evaluatedSizes, evaluatedStrides;
-  c10::IntArrayRef sizes = geometry.isStatic ? geometry.sizes : evaluatedSizes = evaluate(planned.layout.sizes);
-  c10::IntArrayRef strides = geometry.isStatic ? geometry.strides : evaluatedStrides = evaluate(planned.layout.strides);
+  c10::IntArrayRef sizes =
+      geometry.isStatic ? geometry.sizes : evaluatedSizes = evaluate(planned.layout.sizes);
+  c10::IntArrayRef strides =
+      geometry.isStatic ? geometry.strides : evaluatedStrides = evaluate(planned.layout.strides);
   if (planned.reuse) {
     at::Tensor &old = owned[*planned.reuse - inputs.size()];
     if (old.use_count() == 1 && old.storage().use_count() == 1 && !old.storage_offset() &&
@@ -111,8 +113,9 @@ at::Tensor Frame::allocate(unsigned slot) {
     }
   }
   caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(toScalarType(planned.dtype));
-  size_t bytes = geometry.isStatic ? geometry.bytes
-                                   : at::detail::computeStorageNbytes(sizes, strides, type.itemsize());
+  size_t bytes = geometry.isStatic
+                     ? geometry.bytes
+                     : at::detail::computeStorageNbytes(sizes, strides, type.itemsize());
   c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, allocateBuffer(bytes),
                        c10::GetCPUAllocator(), /*resizable=*/true);
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(

@@ -40,7 +40,8 @@ bool Frame::hasStrides(const at::Tensor &tensor, unsigned slot) const {
 
 /// A tensor with a tangent, for forward-mode AD, never fits.
 static bool hasAutogradState(const at::Tensor &tensor, bool requiresGrad) {
-  auto *state = static_cast<torch::autograd::AutogradMeta *>(tensor.unsafeGetTensorImpl()->autograd_meta());
+  auto *state =
+      static_cast<torch::autograd::AutogradMeta *>(tensor.unsafeGetTensorImpl()->autograd_meta());
   if (!state)
     return !requiresGrad;
   bool mayHaveTangent = state->fw_grad_ || state->is_view_;

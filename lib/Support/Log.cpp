@@ -31,7 +31,7 @@ bool isLogged(LogTopic topic) {
 
 void log(LogTopic topic, std::string_view message) {
   if (isLogged(topic))
-    std::fprintf(stderr, "[llvmjit %s] %.*s\n", topicNames[static_cast<int>(topic)].data(),
+    std::fprintf(stderr, "[llvmjit %s] %.*s\n", topicNames[static_cast<int>(topic)].str().c_str(),
                  int(message.size()), message.data());
 }
 

@@ -23,7 +23,7 @@ namespace llvmjit {
 
 namespace {
 
-constexpr size_t maxStages = 16, maxReads = 64;
+constexpr size_t maxStages = 16, maxReads = 64, maxCodeSize = 640;
 /// How many kernels back a sibling is looked for.
 constexpr size_t siblingWindow = 4;
 /// A kernel may give up shared loops while it keeps this many tasks, or while each is this small.
@@ -32,11 +32,19 @@ constexpr double enoughTasks = 64, smallTask = 1 << 16;
 constexpr double vectorTask = 64;
 
 struct Member {
-  explicit Member(Operation *op) : stage(op), reads(stage.reads()), order(stage.loopOrder()) {}
+  explicit Member(Operation *op) : stage(op), order(stage.loopOrder()) {
+    for (Access &access : stage.evaluations()) {
+      if (Operation *lazy = access.tensor.getDefiningOp(); isLazy(lazy))
+        codeSize += codeSizeOf(lazy);
+      else
+        reads.push_back(std::move(access));
+    }
+  }
 
   Stage stage;
   std::vector<Access> reads;
   Dims order, shared;
+  size_t codeSize = 0;
 };
 
 struct Group {
@@ -110,10 +118,13 @@ std::optional<Match> matchLoops(const Group &group, const Member &member) {
 }
 
 bool tryToJoin(Group &group, Member &member) {
-  size_t reads = member.reads.size();
-  for (const Member &other : group.members)
+  size_t reads = member.reads.size(), codeSize = member.codeSize;
+  for (const Member &other : group.members) {
     reads += other.reads.size();
-  if (group.isClosed || group.members.size() == maxStages || reads > maxReads)
+    codeSize += other.codeSize;
+  }
+  if (group.isClosed || group.members.size() == maxStages || reads > maxReads ||
+      codeSize > maxCodeSize)
     return false;
   std::optional<Match> match = matchLoops(group, member);
   if (!match)
@@ -206,9 +217,9 @@ private:
     SmallVector<Group *> candidates(producers);
     auto size = [](Group *group) { return estimate(group->members.back().stage.sizes); };
     llvm::stable_sort(candidates, [&](Group *a, Group *b) { return size(a) > size(b); });
-    for (size_t i = groups.size(); i-- > 0 && groups.size() - i <= siblingWindow;)
-      if (!llvm::is_contained(producers, &groups[i]))
-        candidates.push_back(&groups[i]);
+    for (size_t back = 1; back <= std::min(groups.size(), siblingWindow); ++back)
+      if (Group *sibling = &groups[groups.size() - back]; !llvm::is_contained(producers, sibling))
+        candidates.push_back(sibling);
     auto *found = llvm::find_if(candidates, join);
     return found == candidates.end() ? nullptr : *found;
   }

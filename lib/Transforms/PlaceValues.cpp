@@ -24,8 +24,8 @@ namespace {
 
 // In the units of costOf.
 constexpr double loadCost = 2, storeCost = 4, stageCost = 256;
-/// Evaluations of ops in one stage.
-constexpr unsigned maxStageOps = 256;
+/// Of the code of one stage, by `codeSizeOf`.
+constexpr unsigned maxStageSize = 384;
 constexpr size_t maxEvaluationsOfOp = 32;
 
 /// The operands whose memory `op` changes, or would like to.
@@ -93,7 +93,7 @@ private:
   struct Root {
     Exprs sizes;
     size_t time;
-    unsigned ops = 0, nextIndex = 0, branches = 0;
+    unsigned size = 0, nextIndex = 0, branches = 0;
   };
   /// Where a value is evaluated. Nothing is shared between the two branches of a reindex.
   struct Use {
@@ -239,7 +239,7 @@ private:
     double evaluations = 0;
     for (const auto &[number, branch, position] : uses) {
       const Root &root = roots[number];
-      if (root.time > estimated.expires || (op->getNumOperands() && root.ops > maxStageOps))
+      if (root.time > estimated.expires || (op->getNumOperands() && root.size > maxStageSize))
         return true;
       evaluations += estimate(root.sizes);
       if (!reindex && computes && dividesInnermost(root, sizes, position)) {
@@ -300,7 +300,7 @@ private:
     bool branches = reindex && reindex.getOtherwise();
     for (const Use &use : std::exchange(demands[value], {})) {
       Root &root = roots[use.root];
-      ++root.ops;
+      root.size += codeSizeOf(op);
       forEachOperand(op, use.position, root.sizes, root.nextIndex, [&](Value operand, Exprs at) {
         demand(operand, {use.root, branches ? ++root.branches : use.branch, std::move(at)});
       });

@@ -90,6 +90,10 @@ Dims Stage::loopOrder(bool followWrite) const {
     std::vector<double> &step = steps.emplace_back();
     for (unsigned dim = 0; dim < sizes.size(); ++dim)
       step.push_back(estimate(strideAlong(address, dim).value_or(0)));
+    // Where whole rows are picked by an index tensor or a division, the picking loops are outer.
+    for (unsigned dim = 0; dim < sizes.size() && llvm::is_contained(step, 1.0); ++dim)
+      if (!step[dim] && (address.usesDim(dim) || address.uses(Atom::Kind::Index)))
+        step[dim] = std::numeric_limits<double>::max();
   }
   llvm::stable_sort(steps, [](const auto &a, const auto &b) {
     return llvm::count(a, 0.0) < llvm::count(b, 0.0);
@@ -105,9 +109,9 @@ Dims Stage::loopOrder(bool followWrite) const {
     if (sizes[dim] == 1)
       continue;
     size_t place = order.size();
-    for (size_t i = order.size(); i-- > 0 && compare(dim, order[i]) >= 0;)
-      if (compare(dim, order[i]) > 0)
-        place = i;
+    for (size_t i = order.size(); i && compare(dim, order[i - 1]) >= 0; --i)
+      if (compare(dim, order[i - 1]) > 0)
+        place = i - 1;
     order.insert(order.begin() + place, dim);
   }
   return order;

@@ -114,9 +114,9 @@ private:
     if (succeeded(parser.parseOptionalRSquare()))
       return success();
     return nested([&] {
-      return failure(
-          parser.parseCommaSeparatedList([&] { return parseArgument(list.emplace_back()); }) ||
-          parser.parseRSquare());
+      return failure(parser.parseCommaSeparatedList([&] {
+        return parseArgument(list.emplace_back());
+      }) || parser.parseRSquare());
     });
   }
 

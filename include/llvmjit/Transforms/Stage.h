@@ -61,6 +61,9 @@ inline bool isLazy(mlir::Operation *op) { return op && op->hasTrait<trace::Lazy>
 /// Roughly, the vector instructions that one evaluation of a lazy op takes.
 unsigned costOf(mlir::Operation *op);
 
+/// Roughly, how much code one evaluation is. LLVM's time grows faster than a function's size.
+inline unsigned codeSizeOf(mlir::Operation *op) { return 1 + costOf(op) / 2; }
+
 /// Where an op whose index map is `map` goes from `position`. `indices` stand for the `iN`.
 Exprs applyMap(const Exprs &map, const Exprs &position, const Exprs &indices, const Exprs &sizes);
 

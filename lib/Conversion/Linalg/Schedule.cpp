@@ -17,6 +17,7 @@ namespace {
 constexpr int64_t tileElements = 4096;
 /// A tile holds a multiple of this along a loop that is vectorized.
 constexpr int64_t vectorElements = 64;
+constexpr int64_t maxScatterRows = 8;
 constexpr size_t maxNestEvaluations = 384;
 /// Of moving one byte, in the units of costOf.
 constexpr int64_t byteCost = 1;
@@ -121,6 +122,9 @@ void Schedule::chooseTile() {
   for (unsigned dim : order)
     if (!llvm::is_contained(shared, dim))
       elements *= stage.sizes[dim];
+  // A scatter keeps nothing between its rows, so narrow tiles would only break up its reads.
+  if (!stage.indices.empty())
+    elements = min(elements, maxScatterRows);
   for (unsigned dim : shared)
     sizes.push_back(stage.sizes[dim]);
   tile.assign(sizes.size(), 1);

@@ -132,8 +132,9 @@ private:
       return emitLevel(depth + 1, open | uint64_t(1) << loop, std::move(running));
     };
     if (loop != nest.axis)
-      return repeat(zero, end, 1, totals,
-                    [&](Value at, Values running) { return descend(Lanes::uniform(at), running); });
+      return repeat(zero, end, 1, totals, [&](Value at, Values running) {
+        return descend(Lanes::uniform(at), std::move(running));
+      });
 
     auto across = [&](Value at, Values running) {
       return descend({Lanes::Kind::Linear, at, lanes.index(1)}, std::move(running));

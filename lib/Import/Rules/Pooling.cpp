@@ -68,7 +68,8 @@ Axes adaptiveAxes(const Op &op, unsigned count) {
   Axes axes;
   Expr window = Expr::dim(0), tap = Expr::dim(1);
   for (unsigned i = 0; i < count; ++i) {
-    Expr size = x.size(x.rank() - count + i), windows = op.sizes().asSize(outputs[i]);
+    const Expr &size = x.size(x.rank() - count + i);
+    Expr windows = op.sizes().asSize(outputs[i]);
     require(windows != 0, "the result is empty");
     if (Expr length = floorDiv(size, windows); length * windows == size) {
       axes.push_back({windows, length, window * length + tap, length});
