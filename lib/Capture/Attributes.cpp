@@ -112,8 +112,12 @@ std::optional<Outcome> Tracer::bind(py::handle attribute, py::handle instance, P
     return call(std::move(binding));
   if (kind == &PyStaticMethod_Type)
     return member(attribute, NAME("__func__"));
-  if (kind == &PyClassMethod_Type)
-    return bind(member(attribute, NAME("__func__")), asObject(type), type);
+  if (kind == &PyClassMethod_Type) {
+    Object function = member(attribute, NAME("__func__"));
+    if (!heap.typeAttr(Py_TYPE(function.ptr()), NAME("__get__")))
+      return own(PyMethod_New(function.ptr(), asObject(type).ptr()));
+    return bind(function, asObject(type), type);
+  }
   if (kind == &PyInstanceMethod_Type) {
     Object function = heap.field(attribute, offsetof(PyInstanceMethodObject, func), "__func__");
     return instance ? own(PyMethod_New(function.ptr(), instance.ptr())) : function;
@@ -155,8 +159,16 @@ std::optional<Outcome> Tracer::bind(py::handle attribute, py::handle instance, P
 std::optional<Outcome> Tracer::getAttribute(py::handle object, py::handle name) {
   PyTypeObject *type = Py_TYPE(object.ptr());
   Object hook = heap.typeAttr(type, NAME("__getattribute__"));
-  std::optional<Outcome> found = nativeOwner(hook) ? getWith(nativeOwner(hook), object, name)
-                                                   : call({hook, {borrow(object), borrow(name)}});
+  std::optional<Outcome> found;
+  try {
+    found = nativeOwner(hook)
+                ? getWith(nativeOwner(hook), object, name)
+                : callSpecial(NAME("__getattribute__"), {borrow(object), borrow(name)});
+  } catch (py::error_already_set &error) {
+    // A getter written in C raised it.
+    if (!error.matches(PyExc_AttributeError))
+      throw;
+  }
   if (found && !found->frame)
     return found;
   Object fallback = heap.typeAttr(type, NAME("__getattr__"));

@@ -54,7 +54,7 @@ Handler converts(const char *symbolic, py::handle method) {
                              ? Object()
                              : tracer.heap.typeAttr(Py_TYPE(value.ptr()), method);
         special && PyFunction_Check(special.ptr()))
-      return tracer.call({special, call.args});
+      return tracer.callChecked(method, call.args).value();
     return tracer.callPure(call);
   };
 }
@@ -69,7 +69,7 @@ Handler formats(py::handle method) {
       throw Stop{reasons::tensorValue, "it is formatted"};
     if (isFormat && call.args.size() == 1)
       call.args.push_back(borrow(NAME("")));
-    return tracer.callSpecial(method, call.args).value();
+    return tracer.callChecked(method, call.args).value();
   };
 }
 
@@ -91,6 +91,16 @@ Handler collects(bool hashes) {
       tracer.requireData(call.kwargs);
     return tracer.callNow(call);
   };
+}
+
+/// A partial of a partial takes over its parts.
+Outcome makePartial(Tracer &tracer, Call &call) {
+  if (!call.args.empty() && isInstance(call.args[0], *asType(call.callee))) {
+    tracer.member(call.args[0], NAME("func"));
+    tracer.member(call.args[0], NAME("args"));
+    tracer.heap.open(tracer.member(call.args[0], NAME("keywords")));
+  }
+  return tracer.callNow(call);
 }
 
 Outcome makeSize(Tracer &tracer, Call &call) {
@@ -134,7 +144,7 @@ void addBuiltinHandlers(Handlers &handlers) {
   });
   set(BUILTIN("len"), [](Tracer &tracer, Call &call) -> Outcome {
     expectArguments(tracer, call, 1);
-    std::optional<Outcome> length = tracer.callSpecial(NAME("__len__"), call.args);
+    std::optional<Outcome> length = tracer.callChecked(NAME("__len__"), call.args);
     return length ? std::move(*length) : call.perform();
   });
   set(BUILTIN("id"), [](Tracer &tracer, Call &call) -> Outcome {
@@ -155,7 +165,7 @@ void addBuiltinHandlers(Handlers &handlers) {
     expectArguments(tracer, call, 1);
     py::handle object = call.args[0];
     Object method = tracer.heap.typeAttr(Py_TYPE(object.ptr()), NAME("__hash__"));
-    return PyFunction_Check(method.ptr()) ? tracer.call({method, call.args})
+    return PyFunction_Check(method.ptr()) ? *tracer.callChecked(NAME("__hash__"), call.args)
                                           : tracer.callPure(call);
   });
 
@@ -177,6 +187,7 @@ void addBuiltinHandlers(Handlers &handlers) {
   for (PyTypeObject *type : {&PySet_Type, &PyFrozenSet_Type})
     set(asObject(type), collects(true));
   set(IMPORTED("torch", "Size"), makeSize);
+  set(IMPORTED("functools", "partial"), makePartial);
   set(asObject(&PyRange_Type), [](Tracer &tracer, Call &call) {
     // Only a step of zero is an error.
     if (call.args.size() == 3)
@@ -189,9 +200,8 @@ void addBuiltinHandlers(Handlers &handlers) {
     return tracer.callNow(call);
   });
   set(PRIMITIVE("allocate"), storesArguments);
-  set(PROTOCOL("call_natively"), [](Tracer &tracer, Call &call) -> Outcome {
-    tracer.refuse({call.args[0], {}});
-  });
+  set(PROTOCOL("call_natively"),
+      [](Tracer &tracer, Call &call) -> Outcome { tracer.refuse({call.args[0], {}}); });
   set(PROTOCOL("run_outside"), [](Tracer &tracer, Call &call) -> Outcome {
     for (const Object &argument : call.args)
       if (isPlainTensor(argument))

@@ -49,6 +49,8 @@ Outcome Tracer::call(Call call) {
   // An exception from a signal handler has nothing to do with the program's path.
   if (callCount % 1024 == 0 && PyErr_CheckSignals() < 0)
     throw Stop{reasons::untraceable, "", {}, py::error_already_set()};
+  if (!depth)
+    stopIfObjectWasDropped();
   Nesting nesting(depth);
   if (call.kwargs) {
     heap.open(call.kwargs);
@@ -113,6 +115,13 @@ std::optional<Outcome> Tracer::callSpecial(py::handle name, Objects args, Object
     return call({method, std::move(args), std::move(kwargs)});
   args.insert(args.begin() + 1, borrow(name));
   return callFunction({borrow(PROTOCOL("call_special")), std::move(args), std::move(kwargs)});
+}
+
+std::optional<Outcome> Tracer::callChecked(py::handle name, Objects args) {
+  Object method = heap.typeAttr(Py_TYPE(args[0].ptr()), name);
+  if (!method || isMethodDescriptor(method) || isTensor(args[0]))
+    return callSpecial(name, std::move(args));
+  return forward(PROTOCOL("call_checked"), {{}, std::move(args)}, name);
 }
 
 /// A builtin function, or a method of a type written in C that is bound to its receiver.
@@ -217,9 +226,12 @@ std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {
   }
   if (Object protocol = lookUp(PROTOCOL("REPLACEMENTS"), py::str(name)))
     return forward(protocol, std::move(call));
-  if (isTorchFunction(function) && program)
-    return callTorch(call);
-  return std::nullopt;
+  if (!isTorchFunction(function) || !program)
+    return std::nullopt;
+  // Its cells are not guarded, and a decorator gives many functions the same code.
+  if (PyFunction_GET_CLOSURE(function.ptr()))
+    heap.pin(function);
+  return callTorch(call);
 }
 
 Outcome Tracer::callFunction(Call call) {

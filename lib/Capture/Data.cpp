@@ -5,11 +5,6 @@
 namespace llvmjit::capture {
 namespace {
 
-bool isDictView(py::handle object) {
-  return isInstance(object, PyDictKeys_Type) || isInstance(object, PyDictValues_Type) ||
-         isInstance(object, PyDictItems_Type);
-}
-
 bool isContainer(py::handle object) {
   PyObject *raw = object.ptr();
   return PyTuple_Check(raw) || PyList_Check(raw) || PyDict_Check(raw) || PyAnySet_CheckExact(raw) ||
@@ -26,8 +21,7 @@ Objects partsOf(py::handle object) {
   if (isExactly(object, PyRange_Type) || isExactly(object, PySlice_Type))
     return {object.attr("start"), object.attr("stop"), object.attr("step")};
   if (isDictView(object))
-    return {borrow(reinterpret_cast<PyObject *>(
-        reinterpret_cast<_PyDictViewObject *>(object.ptr())->dv_dict))};
+    return {borrow(dictOfView(object))};
   if (PyDict_Check(object.ptr())) {
     for (auto [key, value] : py::reinterpret_borrow<py::dict>(object))
       parts.insert(parts.end(), {borrow(key), borrow(value)});

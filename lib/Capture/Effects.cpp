@@ -54,7 +54,20 @@ void Heap::storeTypeAttr(py::handle type, py::handle name, py::handle value) {
     throw Stop{reasons::sideEffect, "a class attribute is deleted"};
   perform(
       {asObject(&PyType_Type).attr("__setattr__"), {borrow(type), borrow(name), borrow(value)}});
-  storeInDict(writtenTypeAttrs, name, value);
+  writtenTypeAttrs.attr("setdefault")(name, py::list()).attr("append")(type);
+}
+
+// Guards see classes as they were, so they cannot tell whether a store to a base shows through.
+bool Heap::wasWritten(PyTypeObject *type, py::handle name, bool inBasesOnly) {
+  Object written = lookUp(writtenTypeAttrs, name);
+  if (!written)
+    return false;
+  if (!inBasesOnly && std::ranges::count(itemsOf(written), asObject(type).ptr()))
+    return true;
+  for (PyObject *base : itemsOf(written))
+    if (base != asObject(type).ptr() && PyType_IsSubtype(type, asType(base)))
+      throw Stop{reasons::readAfterWrite, "a base class"};
+  return false;
 }
 
 void Heap::append(py::handle list, py::handle value) {

@@ -44,7 +44,7 @@ public:
     for (py::handle generator : tracer.generators) {
       if (heap.sourceOf(generator))
         fillGenerator(generator);
-      else if (hasCleanUp(generator))
+      else
         valueOf(generator);
     }
   }
@@ -85,14 +85,32 @@ private:
     return {Kind::Result, plan.results.size() - 1};
   }
 
-  /// Whether closing a suspended generator, as dropping it does, would run its code.
-  bool hasCleanUp(py::handle generator) const {
-    if (stateOf(generator) != GeneratorState::Suspended)
-      return false;
-    const Program &program = *tracer.cache.programs.find(generator.attr("gi_code"));
-    int handler =
-        program.instructions[program.indexAfter(peekGenerator(generator).offset) - 1].handler;
-    return handler >= 0 && program.instructions[handler].opcode != Opcode::Reraise;
+  /// Makes an object with its contents, for a constructor that reads them.
+  void complete(py::handle object) {
+    valueOf(object);
+    if (isDictView(object)) {
+      complete(dictOfView(object));
+    } else if (PyTuple_CheckExact(object.ptr())) {
+      Nesting nesting(depth);
+      for (PyObject *item : itemsOf(object))
+        complete(item);
+    } else if (auto waiting = std::find_if(unfilled.rbegin(), unfilled.rend(),
+                                           [&](const Object &other) { return other.is(object); });
+               waiting != unfilled.rend()) {
+      unfilled.erase(std::next(waiting).base());
+      fill(object);
+    }
+  }
+
+  /// Pickling would copy the items that remain, and so miss later changes to the dict.
+  Value makeDictIterator(py::handle iterator, const Call &recipe) {
+    py::handle iterable = recipe.args[0],
+               dict = isDictView(iterable) ? dictOfView(iterable) : iterable;
+    size_t remaining = py::len(itemsOf(itemsOf(iterator.attr("__reduce__")())[1])[0]);
+    complete(iterable);
+    Value value = made[iterator.ptr()] = call(recipe.callee, recipe.args);
+    call(PROTOCOL("skip"), {borrow(iterator), py::int_(PyDict_GET_SIZE(dict.ptr()) - remaining)});
+    return value;
   }
 
   Value make(py::handle object) {
@@ -105,6 +123,8 @@ private:
         return result(tracer.traced(object));
       if (entry->number)
         return result(entry->number->toPython());
+      if (entry->recipe && entry->isInert)
+        return makeDictIterator(object, *entry->recipe);
       if (entry->recipe)
         return call(entry->recipe->callee, entry->recipe->args);
       if (entry->effect)
@@ -134,17 +154,15 @@ private:
                                tracer.member(object, NAME("__self__"))});
     if (PyCFunction_Check(raw) || std::string_view(type->tp_name) == "method-wrapper")
       return call(PROTOCOL("bind_native"), {object.attr("__self__"), object.attr("__qualname__")});
-    if (isInstance(object, PyDictKeys_Type) || isInstance(object, PyDictValues_Type) ||
-        isInstance(object, PyDictItems_Type)) {
-      py::handle dict =
-          reinterpret_cast<PyObject *>(reinterpret_cast<_PyDictViewObject *>(raw)->dv_dict);
+    if (isDictView(object)) {
+      py::handle dict = dictOfView(object);
       std::string_view name = type->tp_name;
-      return call(
-          asObject(nativeBaseOf(Py_TYPE(dict.ptr()))).attr(name.substr(name.find('_') + 1).data()),
-          {borrow(dict)});
+      return call(asObject(nativeBaseOf(Py_TYPE(dict.ptr())))
+                      .attr(py::str(name.substr(name.find('_') + 1))),
+                  {borrow(dict)});
     }
     if (type == &PyRange_Type || type == &PySlice_Type || type == &PyFrozenSet_Type ||
-        typeObject.is(IMPORTED("functools", "partial")) ||
+        type == &Py_GenericAliasType || typeObject.is(IMPORTED("functools", "partial")) ||
         py::isinstance(object, PROTOCOL("GETTER_TYPES")) ||
         (PyIter_Check(raw) && type == base && !PyGen_CheckExact(raw)))
       return makeByReduce(object);
@@ -185,6 +203,7 @@ private:
 
   Value makeByReduce(py::handle object) {
     Objects parts = elementsOf(PROTOCOL("reduce_quietly")(object));
+    complete(parts[1]);
     Value value = call(parts[0], elementsOf(parts[1]));
     if (parts.size() > 2 && !parts[2].is_none()) {
       made[object.ptr()] = value;

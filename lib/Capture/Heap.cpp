@@ -90,6 +90,9 @@ Object Heap::importConstant(py::handle object) {
     roots.push_back(&root);
     return import(root, object, false);
   }
+  // The path by which it was found earlier must go on leading to it.
+  if (Source *source = object ? sourceOf(object) : nullptr; source && source->edge != Edge::Address)
+    pin(object);
   return borrow(object);
 }
 
@@ -139,7 +142,7 @@ Object Heap::import(Source &source, py::handle actual, bool mayVary) {
     }
   } else if (isPermanent(actual)) {
     trace.keep(actual);
-  } else if (PyTuple_Check(actual.ptr()) && !(entry && hasInstanceDict(actual))) {
+  } else if (PyTuple_Check(actual.ptr()) && !entry) {
     importTuple(source, mayVary);
   } else if (entry && entry->source->edge != Edge::Address) {
     source.check = Check::None;
@@ -218,8 +221,8 @@ Object Heap::typeAttr(PyTypeObject *type, py::handle name) {
   Source *source = sourceOf(asObject(type));
   if (!source)
     return importConstant(found);
-  if (Object written = lookUp(writtenTypeAttrs, name); written && written.ptr() == found)
-    return written;
+  if (wasWritten(type, name, /*inBasesOnly=*/false))
+    return borrow(found);
   if (Object address = lookUp(source->childByKey, name))
     return static_cast<Source *>(PyLong_AsVoidPtr(address.ptr()))->value;
   Source prototype{source, Edge::TypeAttr, 0, trace.refer(name)};
@@ -232,6 +235,7 @@ Object Heap::superAttr(PyTypeObject *type, py::handle start, py::handle name) {
   Source *source = sourceOf(asObject(type));
   if (!source)
     return importConstant(found);
+  wasWritten(type, name, /*inBasesOnly=*/true);
   Source prototype{source, Edge::SuperAttr, intptr_t(trace.refer(start)), trace.refer(name)};
   prototype.label = ".super()." + std::string(textOf(name));
   return child(*source, prototype, py::make_tuple(prototype.number, name), found);
@@ -246,6 +250,9 @@ Object Heap::dictItem(py::handle dict, py::handle key) {
     return borrow(found);
   Source prototype{source, Edge::DictItem};
   if (!lookUp(source->childByKey, key)) {
+    if ((isTensor(key) || Py_TYPE(key.ptr())->tp_hash == PyBaseObject_Type.tp_hash) &&
+        !isPermanent(key) && !sourceOf(key))
+      throw Stop{reasons::changingValue, "a new object is looked up"};
     prototype.key = trace.refer(key);
     prototype.label = source->edge == Edge::InstanceDict && PyUnicode_Check(key.ptr())
                           ? "." + std::string(textOf(key))
@@ -266,6 +273,10 @@ Object Heap::listItem(py::handle list, Py_ssize_t index) {
   PyObject *found = position >= 0 && position < size ? itemsOf(list)[position] : nullptr;
   if (!source || source->isOpen)
     return borrow(found);
+  // A stand-in that was stored back is known by its first index, counted from the other end.
+  if (found && !source->length && find(found) && !lookUp(source->childByKey, py::int_(index)) &&
+      (isAtom(found) || PyTuple_Check(found)))
+    source->length = size;
   Source prototype{source, Edge::ListItem, index};
   prototype.label = "[" + std::to_string(index) + "]";
   Object value = child(*source, prototype, py::int_(index), found);
@@ -359,6 +370,14 @@ void Heap::openDict(Source &source) {
     dictItem(source.seen, key);
 }
 
+void Heap::stopIfKeepsChanging(size_t path, size_t layout) {
+  History &history = site.history[path];
+  history.layoutVaries |= history.layout && history.layout != layout;
+  history.layout = layout;
+  if (history.layoutVaries && site.recordings > maxRecordingsWithLayouts)
+    throw Stop{reasons::changingValue};
+}
+
 void Heap::open(py::handle container) {
   Source *source = sourceOf(container);
   if (!source || source->isOpen)
@@ -379,6 +398,12 @@ void Heap::open(py::handle container) {
                                       : py::len(container);
   if (size > maxOpened)
     throw Stop{reasons::unknownObject, describe(container) + " of " + std::to_string(size)};
+  size_t layout = size - source->appended;
+  if (!PyList_Check(raw))
+    for (py::handle key : PyDict_Check(raw) ? own(keysOf(raw)) : borrow(container))
+      layout = mix(layout, isAtom(key) ? PyObject_Hash(key.ptr()) : 0);
+  PyErr_Clear();
+  stopIfKeepsChanging(source->path, layout);
 
   if (PyDict_Check(raw)) {
     openDict(*source);
@@ -417,6 +442,7 @@ void Heap::pin(py::handle object) {
     for (PyObject *item : itemsOf(object))
       pin(item);
   } else if (Source *source = sourceOf(object); source && !source->isPinned && !isAtom(object)) {
+    stopIfKeepsChanging(~source->path, reinterpret_cast<size_t>(object.ptr()));
     source->isPinned = true;
     trace.refer(object);
   }

@@ -20,7 +20,8 @@ struct Known {
   /// The graph builder's number for a tensor.
   std::optional<unsigned> tensor = std::nullopt;
   std::optional<SymbolicNumber> number = std::nullopt;
-  /// For a string made from changing values, or the address of a new object, the call that makes it.
+  /// For a string made from changing values, the address of a new object, or an iterator over a
+  /// dict, the call that makes it.
   std::optional<Call> recipe = std::nullopt;
   /// The effect that returns it.
   std::optional<size_t> effect = std::nullopt;
@@ -91,13 +92,17 @@ private:
   void importTuple(Source &source, bool mayVary);
   bool hasChanged(const Source &source);
   void openDict(Source &source);
+  void stopIfKeepsChanging(size_t path, size_t layout);
+  bool wasWritten(PyTypeObject *type, py::handle name, bool inBasesOnly);
 
   Trace &trace;
   Site &site;
   const Settings &settings;
   std::unordered_map<PyObject *, Known> known;
   std::vector<Source *> compared;
-  py::dict queried, writtenTypeAttrs;
+  py::dict queried;
+  /// By name: a list of the classes in which it has been set.
+  py::dict writtenTypeAttrs;
   unsigned depth = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "Interpreter.h"
 
 #include "Primitives.h"
+#include "Values.h"
 
 #include <frameobject.h>
 
@@ -15,6 +16,10 @@ bool isProtocol(py::handle function) {
           : nullptr;
   return package && PyUnicode_Check(package) && textOf(package) == "llvmjit._protocols";
 }
+
+/// CPython hands the GIL over between bytecodes, to a thread that has waited long enough. Releasing
+/// it outright would wake that thread too soon for it to insist.
+static void letOtherThreadsRun() { PROTOCOL("idle")(); }
 
 size_t Position::hash() const {
   size_t hash = 0;
@@ -51,7 +56,8 @@ Position Interpreter::save(Objects &values) const {
       add(*field, true);
     std::vector<bool> live = frame.program->liveVariables(frame.index, &frame != &frames.back());
     for (size_t slot = 0; slot < frame.slots.size(); ++slot)
-      add(frame.slots[slot], slot >= live.size() || live[slot]);
+      add(frame.slots[slot], slot >= live.size() || live[slot] ||
+                                 (frame.slots[slot] && hasVisibleLifetime(frame.slots[slot])));
     position.frames.push_back({frame.program, frame.index, frame.wantsPair, std::move(isPresent)});
   }
   return position;
@@ -68,6 +74,11 @@ std::pair<std::string, int> Interpreter::location() const {
     int offset = frame->program->instructions[frame->index - (frame != frames.rbegin())].offset;
     PyCodeObject *code = frame->program->code();
     return {std::string(textOf(code->co_filename)), PyCode_Addr2Line(code, 2 * offset)};
+  }
+  // The call has not begun, so its callee is still on the entry frame's stack.
+  if (frames.size() == 1 && frames[0].index == 0 && PyFunction_Check(frames[0].slots[1].ptr())) {
+    auto *code = reinterpret_cast<PyCodeObject *>(PyFunction_GET_CODE(frames[0].slots[1].ptr()));
+    return {std::string(textOf(code->co_filename)), code->co_firstlineno};
   }
   return {"<call>", 0};
 }
@@ -203,8 +214,13 @@ void Interpreter::execute(const Instruction &instruction) {
 
 void Interpreter::jump(int target) {
   int from = frames.back().index;
-  if (target <= from && !observer)
+  if (target <= from && !observer) {
+    // The loop may be waiting for another thread, and may call nothing that gives up the GIL.
+    constexpr unsigned jumpsPerPause = 1024;
+    if (static unsigned jumps = 0; ++jumps % jumpsPerPause == 0)
+      letOtherThreadsRun();
     check(PyErr_CheckSignals());
+  }
   frames.back().index = target;
   if (target <= from && observer)
     observer->loopBack(from);
@@ -259,8 +275,13 @@ void Interpreter::completeCall(Outcome outcome) {
   if (!outcome.frame)
     return frame.slots.push_back(std::move(outcome.value));
   frames.push_back(std::move(*outcome.frame));
-  if (outcome.value)
-    unwind(outcome.value, /*addsTraceback=*/true);
+  if (!outcome.value)
+    return;
+  // As _PyErr_ChainStackItem: what a generator is handling is the context of what is thrown in.
+  if (Object handled = handledException();
+      !handled.is_none() && !handled.is(frames.back().outerHandled) && !handled.is(outcome.value))
+    PyException_SetContext(outcome.value.ptr(), handled.release().ptr());
+  unwind(outcome.value, /*addsTraceback=*/true);
 }
 
 /// A null `value` says that an exception is leaving the frame.

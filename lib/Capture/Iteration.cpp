@@ -36,7 +36,7 @@ Outcome iterate(Tracer &tracer, Call &call) {
   py::handle iterable = call.args[0];
   if (isExactly(iterable, PyRange_Type) && tracer.classify(iterable) == Data::Symbolic)
     throw Stop{reasons::longLoop};
-  if (std::optional<Outcome> outcome = tracer.callSpecial(NAME("__iter__"), call.args))
+  if (std::optional<Outcome> outcome = tracer.callChecked(NAME("__iter__"), call.args))
     return std::move(*outcome);
   if (tracer.heap.typeAttr(Py_TYPE(iterable.ptr()), NAME("__getitem__")))
     return tracer.inlined(PROTOCOL("iterate_by_index"), iterable);
@@ -101,8 +101,7 @@ void addIterationHandlers(Handlers &handlers) {
   handlers[fromItertools("chain")] = makesIterator(all, PROTOCOL("chain"));
   handlers[fromItertools("islice")] = makesIterator(1, PROTOCOL("islice"));
   handlers[fromItertools("count")] = makesIterator(0, {});
-  for (const char *name : {"product", "zip_longest", "pairwise", "cycle"})
-    handlers[fromItertools(name)] = makesIterator(all, {});
+  handlers[fromItertools("product")] = makesIterator(all, {});
   for (const char *name : {"combinations", "combinations_with_replacement", "permutations"})
     handlers[fromItertools(name)] = makesIterator(1, {});
 

@@ -23,11 +23,11 @@ public:
     if (isTensor(self))
       return standIn() ? viaProtocol() : tracer.callTorch(call);
     if (isExactly(call.callee, PyClassMethodDescr_Type))
-      return viaProtocol();
+      return name == "__class_getitem__" ? tracer.callNow(call) : viaProtocol();
     if (owner == &PyContextVar_Type || std::string_view(owner->tp_name).starts_with("torch._C"))
       if (std::optional<Outcome> outcome = tracer.callTorchState(call))
         return std::move(*outcome);
-    if (owner == &PyDictProxy_Type)
+    if (owner == &PyDictProxy_Type && name != "__repr__")
       return tracer.forward(PROTOCOL("call_method"),
                             withSelf(heap.field(self, sizeof(PyObject), "mapping")),
                             PyDescr_NAME(call.callee.ptr()));
@@ -54,7 +54,7 @@ public:
       tracer.refuse(call);
     // A method of a number or a string turns any other type down without looking at it.
     if (isExactly(call.callee, PyWrapperDescr_Type) && args.size() == 2 && isAtom(self) &&
-        !isAtom(args[1]) &&
+        !isAtom(args[1]) && !PyBytes_Check(self.ptr()) &&
         (isNumber(self) || !isOneOf(name, "__getitem__", "__contains__", "__mul__", "__rmul__")) &&
         !isInstance(args[1], PyLong_Type) && !isInstance(args[1], PyFloat_Type) &&
         !isInstance(args[1], PyUnicode_Type))
@@ -88,6 +88,14 @@ private:
                           call.kwargs ? call.kwargs : py::dict());
   }
 
+  /// Whether `object.__class__` may be something other than its type, as for a proxy or a mock.
+  bool mayClaimClass(py::handle object) {
+    PyTypeObject *type = Py_TYPE(object.ptr());
+    return !isExactly(heap.typeAttr(type, NAME("__class__")), PyGetSetDescr_Type) ||
+           !isExactly(heap.typeAttr(type, NAME("__getattribute__")), PyWrapperDescr_Type) ||
+           PyWeakref_CheckProxy(object.ptr());
+  }
+
   std::optional<Outcome> ofAnyObject() {
     size_t count = args.size();
     if (isOneOf(name, "__getattribute__", "__setattr__", "__delattr__")) {
@@ -111,8 +119,7 @@ private:
     if (owner == &PyType_Type) {
       if (name == "__call__")
         return tracer.construct(call);
-      if (name == "__instancecheck__" && count == 2 &&
-          !isExactly(heap.typeAttr(Py_TYPE(args[1].ptr()), NAME("__class__")), PyGetSetDescr_Type))
+      if (name == "__instancecheck__" && count == 2 && mayClaimClass(args[1]))
         return tracer.inlined(PROTOCOL("check_claimed_class"), self, args[1]);
       // The lookup of `__class__` above guards the order of the instance's bases.
       if (name == "__subclasscheck__" && count == 2 && PyType_Check(args[1].ptr()))
@@ -122,6 +129,15 @@ private:
       if (name == "__subclasscheck__")
         return tracer.callNow(call);
     }
+    // A metaclass written in C, such as pybind11's, may do anything when it makes an instance.
+    if (PyType_Check(self.ptr()) && name == "__call__") {
+      Call making{borrow(self), {args.begin() + 1, args.end()}, call.kwargs};
+      if (std::optional<Outcome> outcome = tracer.callTorchState(making))
+        return outcome;
+      tracer.refuse(making);
+    }
+    if (name == "__subclasses__")
+      tracer.refuse(call);
     if (owner == &PyBaseObject_Type && !isAtom(self)) {
       if (isOneOf(name, "__init__", "__lt__", "__le__", "__gt__", "__ge__"))
         return tracer.callNow(call);
@@ -197,8 +213,9 @@ private:
       return none();
     }
     if (isOneOf(name, "extend", "__iadd__") && args.size() == 2) {
-      if (std::optional<Outcome> again = listArgument(1))
-        return again;
+      if (!tracer.isInert(args[1]) || PyIter_Check(args[1].ptr()))
+        return tracer.inlined(PROTOCOL("append_each"), self, args[1],
+                              name == "extend" ? Py_None : self);
       for (py::handle item : py::tuple(args[1]))
         heap.append(self, item);
       return name == "extend" ? none() : borrow(self);
@@ -224,6 +241,8 @@ private:
       Object result = tracer.callNow(call);
       if (PyIter_Check(result.ptr()))
         heap.add(result).isInert = true;
+      if (PyIter_Check(result.ptr()) && (isDict || isDictView(self)))
+        heap.add(result).recipe = call;
       return result;
     }
     if (isInstance(self, PyDictKeys_Type) && name == "__contains__" && tracer.isInert(self)) {

@@ -11,6 +11,8 @@ namespace llvmjit::capture {
 constexpr unsigned maxVariants = 16;
 /// After this many, code that needs a changing value as a constant runs in Python instead.
 constexpr unsigned maxRecordingsWithPins = 4;
+/// After this many, so does code that needs all of a changing container, or a changing identity.
+constexpr unsigned maxRecordingsWithLayouts = 8;
 /// Sites of one function, which only deep recursion reaches.
 constexpr size_t maxSites = 4096;
 
@@ -18,6 +20,9 @@ constexpr size_t maxSites = 4096;
 struct History {
   Object value;
   bool varies = false;
+  /// A container's size and keys, or an object's address.
+  std::optional<size_t> layout = std::nullopt;
+  bool layoutVaries = false;
   std::vector<int64_t> sizes, strides;
   std::vector<bool> sizeVaries;
   bool stridesVary = false;

@@ -294,8 +294,13 @@ std::optional<Outcome> Tracer::callTorchState(const Call &call) {
       return ifSet.is(nothing()) ? call.args[1] : ifSet;
     return value ? value : call.perform();
   }
-  if (kind == "write")
+  if (kind == "write") {
+    // Guards run before the effects, so they must hold what was there before.
+    for (py::handle reader :
+         PROTOCOL("readers_of_setting")(call.callee, call.args.empty() ? py::none() : call.args[0]))
+      heap.query({}, reader);
     return heap.perform(call);
+  }
   // Compiled code must clear the cache of casts wherever eager might.
   if (kind == "leave autocast") {
     Object nesting = heap.perform(call);

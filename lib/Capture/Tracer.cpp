@@ -31,6 +31,17 @@ std::vector<std::string> nameValues(const Position &position) {
   return names;
 }
 
+/// Whether closing a generator, as dropping it does, would run code.
+bool hasCleanUp(py::handle generator, Programs &programs) {
+  if (stateOf(generator) != GeneratorState::Suspended)
+    return false;
+  const Program &program = *programs.find(generator.attr("gi_code"));
+  int handler =
+      program.instructions[program.indexAfter(peekGenerator(generator).offset) - 1].handler;
+  return (handler >= 0 && program.instructions[handler].opcode != Opcode::Reraise) ||
+         !generator.attr("gi_yieldfrom").is_none();
+}
+
 Object globalsOf(Tracer &tracer, py::handle function) {
   return tracer.heap.field(function, offsetof(PyFunctionObject, func_globals), "__globals__");
 }
@@ -131,6 +142,7 @@ Interpreter &Tracer::start(std::span<const Object> state) {
   Objects values;
   for (size_t number = 0; number < state.size(); ++number)
     values.push_back(heap.importState(number, state[number], std::move(names[number])));
+  std::ranges::copy_if(values, std::back_inserter(finalizable), hasFinalizer);
   interpreter.emplace(*site.position, values).observer = this;
   return *interpreter;
 }
@@ -140,7 +152,36 @@ void Tracer::touchHandled() {
     initiallyHandled = heap.query({}, PRIMITIVE("swap_handled"));
 }
 
-void Tracer::leaveGenerator(py::handle generator) { generators.add(generator); }
+void Tracer::leaveGenerator(py::handle generator) {
+  if (heap.sourceOf(generator) || hasCleanUp(generator, cache.programs))
+    generators.add(generator);
+  else
+    check(PySet_Discard(generators.ptr(), generator.ptr()));
+}
+
+// The trace keeps an object alive until its exit, so it must end where eager runs a finalizer.
+void Tracer::stopIfObjectWasDropped() {
+  auto isInFrames = [&](const Object &object) {
+    return std::ranges::any_of(interpreter->frames, [&](const PythonFrame &frame) {
+      return frame.generator.is(object) ||
+             std::ranges::any_of(frame.slots, [&](const Object &slot) {
+               return slot.is(object) ||
+                      (slot && PyCell_Check(slot.ptr()) && PyCell_GET(slot.ptr()) == object.ptr());
+             });
+    });
+  };
+  bool wasDropped = std::ranges::any_of(finalizable, [&](const Object &object) {
+    return hasFinalizer(object) && !isInFrames(object);
+  });
+  // The set and this loop hold one reference each.
+  if (!generators.empty())
+    for (py::handle generator : generators)
+      wasDropped |= generator.ref_count() == 2;
+  if (wasDropped)
+    throw Stop{.reason = reasons::sideEffect,
+               .detail = "an object with a finalizer is dropped",
+               .isBetweenInstructions = true};
+}
 
 void Tracer::loopBack(int from) {
   const PythonFrame &frame = interpreter->frames.back();

@@ -50,6 +50,8 @@ public:
   Outcome callFunction(Call call);
   /// Calls a method that the type of `args[0]` defines, if it does.
   std::optional<Outcome> callSpecial(py::handle name, Objects args, Object kwargs = {});
+  /// The same, for a method whose result CPython checks, such as `__len__`.
+  std::optional<Outcome> callChecked(py::handle name, Objects args);
   Outcome construct(Call call);
   [[noreturn]] void refuse(const Call &call);
 
@@ -108,7 +110,8 @@ public:
   std::vector<Source *> graphArguments;
   /// The exception that was being handled at the start, once that has mattered.
   Object initiallyHandled;
-  /// The generators that were left suspended at some point.
+  /// The generators that the exit must see to: those that were running at the start, and those that
+  /// run code when they are dropped.
   py::set generators;
 
 private:
@@ -117,6 +120,7 @@ private:
     size_t progress = 0, ops = 0, branches = 0;
   };
 
+  void stopIfObjectWasDropped();
   Outcome callObject(Call call);
   Outcome callBuiltin(Call call);
   Outcome callCached(Call call);
@@ -131,6 +135,8 @@ private:
 
   /// By depth, and then by the instruction that jumps back.
   std::vector<std::map<int, Loop>> loops;
+  /// The live values at the start that have a finalizer.
+  Objects finalizable;
   size_t callCount = 0, symbolicBranches = 0, unsweptBytes = 0;
   unsigned depth = 0;
 };

@@ -90,11 +90,30 @@ PyObject *lookUpAfter(PyTypeObject *type, PyObject *start, PyObject *name) {
 }
 
 PyTypeObject *nativeBaseOf(PyTypeObject *type) {
-  // Every class statement gives its type this deallocator.
-  static const destructor ofPythonClasses = asType(PROTOCOL("Sample"))->tp_dealloc;
-  while (type->tp_dealloc == ofPythonClasses && !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE))
+  // Every class statement gives its type these. PyType_FromSpec gives only the deallocator.
+  PyTypeObject *sample = asType(PROTOCOL("Sample"));
+  while (type->tp_dealloc == sample->tp_dealloc && type->tp_traverse == sample->tp_traverse &&
+         !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE))
     type = type->tp_base;
   return type;
+}
+
+bool hasFinalizer(py::handle object) {
+  if (PyGen_CheckExact(object.ptr()))
+    return stateOf(object) != GeneratorState::Finished;
+  return Py_TYPE(object.ptr())->tp_finalize && !isTensor(object);
+}
+
+bool hasVisibleLifetime(py::handle object) {
+  PyObject *raw = object.ptr();
+  if (PyCell_Check(raw))
+    return PyCell_GET(raw) && !PyCell_Check(PyCell_GET(raw)) && hasVisibleLifetime(PyCell_GET(raw));
+  if (PyType_Check(raw) || isAtom(object))
+    return false;
+  // A class from pybind11 has a destructor, which PyTorch's guards rely on.
+  return hasFinalizer(object) ||
+         !PyType_HasFeature(nativeBaseOf(Py_TYPE(raw)), Py_TPFLAGS_IMMUTABLETYPE) ||
+         (PyType_SUPPORTS_WEAKREFS(Py_TYPE(raw)) && *PyObject_GET_WEAKREFS_LISTPTR(raw));
 }
 
 bool hasInstanceDict(py::handle object) {
@@ -112,6 +131,15 @@ PyObject *keysOf(PyObject *dict) {
   PyTypeObject &base = PyODict_Check(dict) ? PyODict_Type : PyDict_Type;
   auto iterator = py::reinterpret_steal<Object>(base.tp_iter(dict));
   return iterator ? PySequence_Tuple(iterator.ptr()) : nullptr;
+}
+
+bool isDictView(py::handle object) {
+  return isInstance(object, PyDictKeys_Type) || isInstance(object, PyDictValues_Type) ||
+         isInstance(object, PyDictItems_Type);
+}
+
+py::handle dictOfView(py::handle view) {
+  return reinterpret_cast<PyObject *>(reinterpret_cast<_PyDictViewObject *>(view.ptr())->dv_dict);
 }
 
 PyTypeObject &dequeType() { return *asType(IMPORTED("collections", "deque")); }

@@ -25,11 +25,18 @@ PyObject *lookUpAfter(PyTypeObject *type, PyObject *start, PyObject *name);
 /// The first of a type's bases, itself included, that is not written in Python.
 PyTypeObject *nativeBaseOf(PyTypeObject *type);
 
+/// Whether code runs when the object is freed, or may: a generator's `finally`, or `__del__`.
+bool hasFinalizer(py::handle object);
+/// Whether a program can tell when the object is freed.
+bool hasVisibleLifetime(py::handle object);
+
 bool hasInstanceDict(py::handle object);
 /// The object's `__dict__`, or a shared empty one if that has not been made.
 py::handle peekInstanceDict(py::handle object);
 /// A new tuple of a dict's keys in the order of iteration, whatever a subclass overrides; or null.
 PyObject *keysOf(PyObject *dict);
+bool isDictView(py::handle object);
+py::handle dictOfView(py::handle view);
 
 PyTypeObject &dequeType();
 /// A short text for messages and labels. It runs no Python code.

@@ -13,7 +13,15 @@ from typing import Any
 
 import torch
 
-from .containers import chain_from, make_default, make_dict, make_ordered, sort_items
+from .containers import (
+    chain_from,
+    count_elements,
+    make_default,
+    make_dict,
+    make_ordered,
+    sort_items,
+)
+from .language import binary
 from .primitives import NOTHING, advance, look_up_in_type, look_up_special
 
 _is_subtype = type.__subclasscheck__
@@ -112,7 +120,11 @@ def _map(function: Any, iterable: Any, /, *others: Any) -> Iterator[Any]:
 
 def _star_map(function: Any, rows: Any, /) -> Iterator[Any]:
     for row in rows:
-        yield function(*row)
+        try:
+            item = function(*row)
+        except StopIteration:
+            return
+        yield item
 
 
 def _filter(test: Any, iterable: Any, /) -> Iterator[Any]:
@@ -130,18 +142,82 @@ def chain(*iterables: Any) -> Iterator[Any]:
 
 
 def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
-    return _pick(iter(iterable), itertools.islice(itertools.count(), *bounds))
+    # CPython checks the bounds.
+    itertools.islice((), *bounds)
+    picked = slice(*bounds)
+    return _pick(iter(iterable), picked.start or 0, picked.stop, picked.step or 1)
 
 
-def _pick(iterator: Any, wanted: Any) -> Iterator[Any]:
+def _pick(iterator: Any, target: int, stop: int | None, step: int) -> Iterator[Any]:
     position = 0
-    for target in wanted:
-        while position <= target:
-            item = advance(iterator)
-            if item is NOTHING:
-                return
-            position += 1
+    while stop is None or position < stop or position < target:
+        item = advance(iterator)
+        if item is NOTHING:
+            return
+        position += 1
+        if position > target:
+            yield item
+            target = target + step if stop is None else min(target + step, stop)
+
+
+def _pairwise(iterable: Any, /) -> Iterator[Any]:
+    previous = NOTHING
+    for item in iterable:
+        if previous is not NOTHING:
+            yield previous, item
+        previous = item
+
+
+def _cycle(iterable: Any, /) -> Iterator[Any]:
+    saved = []
+    for item in iterable:
+        saved.append(item)
         yield item
+    while saved:
+        yield from saved
+
+
+def _zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
+    iterators = list(map(iter, iterables))
+    active = len(iterators)
+    while active:
+        row = []
+        for position, iterator in enumerate(iterators):
+            item = NOTHING if iterator is None else advance(iterator)
+            if item is NOTHING and iterator is not None:
+                iterators[position] = None
+                active -= 1
+                if not active:
+                    return
+            row.append(fillvalue if item is NOTHING else item)
+        yield tuple(row)
+
+
+def _take_while(test: Any, iterable: Any, /) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+def _drop_while(test: Any, iterable: Any, /) -> Iterator[Any]:
+    drops = True
+    for item in iterable:
+        drops = drops and bool(test(item))
+        if not drops:
+            yield item
+
+
+def _filter_false(test: Any, iterable: Any, /) -> Iterator[Any]:
+    for item in iterable:
+        if not (item if test is None else test(item)):
+            yield item
+
+
+def _compress(data: Any, selectors: Any) -> Iterator[Any]:
+    for item, is_selected in zip_(data, selectors):
+        if is_selected:
+            yield item
 
 
 def _repeat(object: Any, times: Any = None) -> Iterator[Any]:
@@ -170,6 +246,8 @@ def _reduce(function: Any, iterable: Any, total: Any = NOTHING, /) -> Any:
 
 
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, str):
+        raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
     items = list(iterable)
     # From 3.12, CPython sums floats with compensation.
     if sys.version_info >= (3, 12) and items and _all(type(item) is float for item in items):
@@ -196,6 +274,8 @@ def _all(iterable: Any, /) -> bool:
 
 
 def _extreme(name: str, beats: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
+    if len(args) > 1 and default is not NOTHING:
+        raise TypeError(f"Cannot specify a default for {name}() with multiple positional arguments")
     best = best_key = NOTHING
     for item in args[0] if len(args) == 1 else args:
         item_key = item if key is None else key(item)
@@ -215,7 +295,9 @@ def _max(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
 
 
 def _divmod(a: Any, b: Any, /) -> Any:
-    return a // b, a % b
+    if type(a) is type(b) is int and b:
+        return a // b, a % b
+    return binary(a, b, "__divmod__", "__rdivmod__", None, "divmod()")
 
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -246,18 +328,26 @@ STAND_INS: dict[Any, Any] = {
     itertools.repeat: _repeat,
     itertools.starmap: _star_map,
     itertools.accumulate: _accumulate,
+    itertools.pairwise: _pairwise,
+    itertools.cycle: _cycle,
+    itertools.zip_longest: _zip_longest,
+    itertools.takewhile: _take_while,
+    itertools.dropwhile: _drop_while,
+    itertools.filterfalse: _filter_false,
+    itertools.compress: _compress,
+    vars(collections)["_count_elements"]: count_elements,
     _abc._abc_instancecheck: _is_abstract_instance,
 }
 
 # These read all their arguments and change nothing.
 PURE = (
-    *(ascii, bin, bytes, chr, complex, hex, oct, ord, round),
+    *(ascii, bin, bytes, chr, complex, hex, oct, ord, round, operator.attrgetter),
     *(sys.intern, sys.getdefaultencoding, sys.getfilesystemencoding),
     *(torch.can_cast, torch.device, torch.finfo, torch.iinfo, torch.promote_types),
 )
 
 # These only store their arguments.
 CONTAINERS_OF_ARGUMENTS = (
-    *(object, slice, functools.partial, operator.attrgetter, operator.itemgetter),
+    *(object, slice, operator.itemgetter),
     *(types.MappingProxyType, types.MethodType, types.SimpleNamespace),
 )

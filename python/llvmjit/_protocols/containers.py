@@ -36,6 +36,12 @@ def with_list(function: Any, position: int, args: tuple[Any, ...], kwargs: dict[
     return function(*args[:position], items, *args[position + 1 :], **kwargs)
 
 
+def append_each(target: list[Any], iterable: Any, result: Any) -> Any:
+    for item in list.copy(target) if iterable is target else iterable:
+        list_append(target, item)
+    return result
+
+
 def extend_list(target: list[Any], iterable: Any) -> None:
     cls = type(iterable)
     if look_up_in_type(cls, "__iter__") is NOTHING is look_up_in_type(cls, "__getitem__"):
@@ -151,6 +157,20 @@ def _set_default(mapping: Any, key: Any, default: Any = None) -> Any:
     return default
 
 
+def count_elements(counts: Any, iterable: Any) -> None:
+    for item in iterable:
+        counts[item] = counts.get(item, 0) + 1
+
+
+_KEYS: Any = type({}.keys())
+
+
+def _keys_equal(keys: Any, other: Any) -> Any:
+    if not isinstance(other, (set, frozenset, _KEYS)):
+        return call_natively(_KEYS.__eq__, keys, other)
+    return set(keys) == set(other)
+
+
 # Sequences
 
 
@@ -171,11 +191,30 @@ def _sequences_differ(left: Any, right: Any) -> Any:
     return equal if equal is NotImplemented else not equal
 
 
-def _index(sequence: Any, item: Any, start: int = 0, stop: Any = None) -> int:
+def _order(left: Any, right: Any, holds: Any) -> Any:
+    cls: Any = tuple if isinstance(left, tuple) else list
+    if not isinstance(right, cls):
+        return NotImplemented
+    for a, b in zip(cls.__iter__(left), cls.__iter__(right), strict=False):
+        if not (a is b or a == b):
+            return holds(a, b)
+    return holds(cls.__len__(left), cls.__len__(right))
+
+
+def _find(sequence: Any, item: Any, start: int = 0, stop: Any = None) -> int:
     for position in range(len(sequence))[start:stop]:
         if sequence[position] is item or sequence[position] == item:
             return position
-    raise ValueError(f"the item is not in the {type(sequence).__name__}")
+    return -1
+
+
+def _index(sequence: Any, item: Any, start: int = 0, stop: Any = None, /) -> int:
+    position = _find(sequence, item, start, stop)
+    if position >= 0:
+        return position
+    if isinstance(sequence, tuple):
+        raise ValueError("tuple.index(x): x not in tuple")
+    raise ValueError(f"{item!r} is not in {'list' if isinstance(sequence, list) else 'deque'}")
 
 
 def _count(sequence: Any, item: Any) -> int:
@@ -187,7 +226,10 @@ def _count(sequence: Any, item: Any) -> int:
 
 
 def _remove(sequence: Any, item: Any) -> None:
-    del sequence[_index(sequence, item)]
+    position = _find(sequence, item) if isinstance(sequence, list) else _index(sequence, item)
+    if position < 0:
+        raise ValueError("list.remove(x): x not in list")
+    del sequence[position]
 
 
 def sort_items(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
@@ -238,9 +280,14 @@ def _send(generator: Any, value: Any) -> Any:
 
 
 def _throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
-    if isinstance(error, type):
-        error = value if isinstance(value, error) else error() if value is None else error(value)
-    return _finish(resume(generator, None, error))
+    thrown = error if value is None else NOTHING
+    if isinstance(error, type) and issubclass(error, BaseException):
+        thrown = error() if value is None else value if isinstance(value, error) else NOTHING
+    if not isinstance(thrown, BaseException) or (
+        traceback is not None and traceback is not thrown.__traceback__
+    ):
+        return call_natively(types.GeneratorType.throw, generator, error, value, traceback)
+    return _finish(resume(generator, None, thrown))
 
 
 def _close(generator: Any) -> None:
@@ -362,6 +409,17 @@ METHODS: dict[Any, Any] = {
     list.sort: _sort,
     list.remove: _remove,
     collections.deque.remove: _remove,
+    collections.deque.__contains__: search,
+    collections.deque.index: _index,
+    collections.deque.count: _count,
+    _KEYS.__eq__: _keys_equal,
+    _KEYS.__ne__: _objects_differ,
+    _KEYS.__and__: lambda keys, other: set(keys).intersection(other),
+    _KEYS.__rand__: lambda keys, other: set(other).intersection(keys),
+    _KEYS.__or__: lambda keys, other: set(keys).union(other),
+    _KEYS.__ror__: lambda keys, other: set(other).union(keys),
+    _KEYS.__sub__: lambda keys, other: set(keys).difference(other),
+    _KEYS.__rsub__: lambda keys, other: set(other).difference(keys),
     torch.Size.numel: _element_count,
     torch._C.TensorBase.__len__: _first_size,
     types.GeneratorType.send: _send,
@@ -381,6 +439,10 @@ METHODS: dict[Any, Any] = {
 for _cls in (list, tuple):
     METHODS[_cls.__eq__] = _sequences_equal
     METHODS[_cls.__ne__] = _sequences_differ
+    METHODS[_cls.__lt__] = lambda left, right: _order(left, right, operator.lt)
+    METHODS[_cls.__le__] = lambda left, right: _order(left, right, operator.le)
+    METHODS[_cls.__gt__] = lambda left, right: _order(left, right, operator.gt)
+    METHODS[_cls.__ge__] = lambda left, right: _order(left, right, operator.ge)
     METHODS[_cls.__contains__] = search
     METHODS[_cls.index] = _index
     METHODS[_cls.count] = _count

@@ -1,5 +1,6 @@
 """The statements and operators of the language."""
 
+import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -31,6 +32,37 @@ def call_natively(function: Any, /, *args: Any) -> Any:
 
 def call_special(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return look_up_special(receiver, name)(*args, **kwargs)
+
+
+def call_checked(name: str, receiver: Any, /, *args: Any) -> Any:
+    """A special method, with the checks that CPython's slot makes of its result."""
+    method = look_up_special(receiver, name)
+    if method is None and name == "__iter__":
+        raise TypeError(f"'{type(receiver).__name__}' object is not iterable")
+    result = method(*args)
+    cls = type(result)
+    if name == "__iter__":
+        if look_up_in_type(cls, "__next__") is NOTHING:
+            raise TypeError(f"iter() returned non-iterator of type '{cls.__name__}'")
+    elif name == "__len__":
+        result = result if cls is int else operator.index(result)
+        if result < 0:
+            raise ValueError("__len__() should return >= 0")
+        if result > 2**63 - 1:
+            raise OverflowError("cannot fit 'int' into an index-sized integer")
+    elif name == "__hash__":
+        if not _is_subtype(int, cls):
+            raise TypeError("__hash__ method should return an integer")
+        if cls is not int or result == -1 or not -(2**63) <= result < 2**63:
+            return int.__hash__(result)
+    elif name in ("__int__", "__index__", "__float__"):
+        wanted: Any = float if name == "__float__" else int
+        if not _is_subtype(wanted, cls):
+            raise TypeError(f"{name} returned non-{wanted.__name__} (type {cls.__name__})")
+        return result if cls is wanted else look_up_in_type(wanted, name)(result)
+    elif name in ("__str__", "__repr__", "__format__") and not _is_subtype(str, cls):
+        raise TypeError(f"{name} returned non-string (type {cls.__name__})")
+    return result
 
 
 def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +112,7 @@ def has_attribute(instance: Any, name: str) -> bool:
 
 def get_with_fallback(instance: Any, name: str) -> Any:
     try:
-        return look_up_in_type(type(instance), "__getattribute__")(instance, name)
+        return look_up_special(instance, "__getattribute__")(name)
     except AttributeError:
         pass
     return look_up_special(instance, "__getattr__")(name)
@@ -134,6 +166,8 @@ def binary(left: Any, right: Any, name: str, reflected: str, in_place: Any, symb
         result = _attempt(name, left, right)
     if result is NotImplemented and not right_first and first is not second:
         result = _attempt(reflected, right, left)
+    if result is NotImplemented and symbol == "+" and first is str:
+        raise TypeError(f'can only concatenate str (not "{second.__name__}") to str')
     if result is NotImplemented:
         shown = symbol + "=" if in_place else "** or pow()" if symbol == "**" else symbol
         raise TypeError(
@@ -350,6 +384,16 @@ def match_class(subject: Any, cls: Any, keywords: tuple[str, ...], count: int) -
 # These are not traced. They help to plan an exit, or are steps of one.
 
 
+def idle() -> None:
+    pass
+
+
+def skip(iterator: Any, count: int) -> Any:
+    for _ in range(count):
+        next(iterator)
+    return iterator
+
+
 def reduce_quietly(value: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return value.__reduce__()
@@ -362,7 +406,7 @@ def bind_native(receiver: Any, qualified_name: str) -> Any:
         method = vars(base).get(name)
         is_native = type(method) in (type(list.append), type(list.__add__))
         if is_native and owner in (base.__qualname__, type(receiver).__qualname__):
-            return method.__get__(receiver)  # type: ignore[union-attr]
+            return method.__get__(receiver, type(receiver))  # type: ignore[union-attr]
     return getattr(receiver, name)
 
 

@@ -88,6 +88,15 @@ def role_of_setting(callee: Any, first: Any) -> str | None:
     return next((role for pattern, role in _SETTINGS if pattern.fullmatch(name)), None)
 
 
+def readers_of_setting(callee: Any, first: Any) -> tuple[Any, ...]:
+    """The functions whose answers a call with the role "write" changes."""
+    if type(first).__name__.startswith("DisableTorchFunction"):
+        return torch._C._is_torch_function_enabled, torch._C._is_torch_function_all_disabled
+    if callee.__name__.startswith("_saved_tensors_hooks"):
+        return (torch._C._autograd._saved_tensors_hooks_is_enabled,)
+    return (torch.is_grad_enabled,) if callee is torch._C._set_grad_enabled else ()
+
+
 def read_element(tensor: torch.Tensor, wants_truth: bool) -> Any:
     if wants_truth and tensor.dtype is not torch.bool:
         tensor = tensor != 0
