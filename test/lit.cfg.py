@@ -1,7 +1,5 @@
 """Configuration for lit. Run it on the build folder's copy: `lit build/test`."""
 
-# ruff: noqa: F821  (lit defines `config`)
-
 import os
 
 import lit.formats

@@ -16,7 +16,8 @@ def warn_of_internal_error(detail: str) -> None:
     if not _has_warned:
         _has_warned = True
         warnings.warn(
-            f"llvmjit met an internal error and runs this code uncompiled. Please report it: {detail}",
+            "llvmjit met an internal error and runs this code uncompiled. "
+            f"Please report it: {detail}",
             RuntimeWarning,
             stacklevel=2,
         )
