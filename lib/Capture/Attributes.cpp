@@ -195,8 +195,8 @@ std::optional<Outcome> Tracer::getWith(PyTypeObject *native, py::handle object, 
     if (!asObject(native).is(IMPORTED("_thread", "_local")) || !heap.sourceOf(object) ||
         (heap.typeAttr(type, name) && Py_TYPE(heap.typeAttr(type, name).ptr())->tp_descr_get))
       throw Stop{reasons::unknownObject, describe(object)};
-    Object value =
-        heap.query(object, asObject(native).attr("__getattribute__"), Objects{borrow(name)});
+    Object value = heap.query(object, asObject(native).attr("__getattribute__"),
+                              Objects{borrow(name)}, /*mayVary=*/true);
     return value ? std::optional<Outcome>(value) : std::nullopt;
   }
 

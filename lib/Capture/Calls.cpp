@@ -8,6 +8,19 @@ namespace {
 /// Calls in one trace. Only recursion gets here, since loops are cut much sooner.
 constexpr size_t maxCalls = 1 << 22;
 
+/// Frames of one function at a break, before the next call of it is left to CPython. Every depth is
+/// a site of its own, and modules nest the same few functions.
+constexpr ptrdiff_t maxBrokenRecursion = 16;
+
+/// Functions, and whole modules, that walk the stack or break the graph dozens of times.
+constexpr std::string_view opaqueFunctions[] = {"collections.namedtuple",
+                                                "inspect.stack",
+                                                "logging.Logger._log",
+                                                "re._compiler.",
+                                                "re._parser.",
+                                                "torch.random.manual_seed",
+                                                "traceback."};
+
 const Handlers &handlers() {
   static const Handlers &all = *[] {
     auto *table = new Handlers;
@@ -171,8 +184,8 @@ Outcome Tracer::callBuiltin(Call call) {
   refuse(call);
 }
 
-// A hit has no effects, and gives what the cache holds. A miss runs the function outside the trace,
-// this once, and later calls hit.
+// A hit gives what the cache holds, and is repeated as an effect, for the order of eviction. A miss
+// runs the function outside the trace, this once, and later calls hit.
 Outcome Tracer::callCached(Call call) {
   if (call.hasKeywords() || !heap.sourceOf(call.callee))
     refuse(call);
@@ -194,6 +207,7 @@ Outcome Tracer::callCached(Call call) {
     if (!entry || referent.is(peekInstanceDict(call.callee)) || referent.is(result))
       continue;
     Object stored = heap.dictItem(heap.importConstant(referent), key);
+    heap.effects.push_back(call);
     if (entry.is(result))
       return stored;
     heap.pin(stored);
@@ -207,6 +221,10 @@ std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {
   if (isProtocol(function))
     return std::nullopt;
   std::string name = qualifiedName(function);
+  if (std::ranges::any_of(opaqueFunctions, [&](std::string_view opaque) {
+        return opaque.ends_with('.') ? name.starts_with(opaque) : name == opaque;
+      }))
+    throw Stop{reasons::unknownFunction, name};
   if (!name.starts_with("torch.") && !name.starts_with("llvmjit."))
     name.clear();
   if (name.ends_with(".graph_break") || name.ends_with("_disable_dynamo.<locals>.inner") ||
@@ -244,6 +262,10 @@ Outcome Tracer::callFunction(Call call) {
     return std::move(*outcome);
   if (!program)
     throw Stop{reasons::unsupportedCode, describe(function)};
+  if (std::ranges::count(site.position->frames, program, &Position::Entry::program) >=
+          maxBrokenRecursion &&
+      !isProtocol(function))
+    throw Stop{reasons::longLoop, "recursion"};
   PythonFrame frame{program, 0, {}, borrow(function)};
   frame.slots.reserve(program->variableCount + program->code()->co_stacksize + 4);
   frame.slots.resize(program->variableCount);

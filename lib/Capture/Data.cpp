@@ -45,7 +45,7 @@ Data Tracer::classify(py::handle object) {
   if (!equality || !isExactly(equality, PyWrapperDescr_Type))
     return Data::Other;
   if (isPermanent(object) || PyType_Check(object.ptr()) || isEnumMember(object) ||
-      isTypeExpression(object)) {
+      isTypeExpression(object) || (isMatch(object) && !heap.sourceOf(object))) {
     heap.pin(object);
     return Data::Constant;
   }

@@ -17,7 +17,7 @@ bool isConstant(Heap &heap, py::handle object) {
   if (heap.find(object))
     return false;
   if (!PyTuple_CheckExact(object.ptr()) && !PyFrozenSet_CheckExact(object.ptr()))
-    return isPermanent(object);
+    return isPermanent(object) || isMatch(object);
   return std::all_of(object.begin(), object.end(), [&](py::handle item) {
     return !PyTuple_Check(item.ptr()) && !PyAnySet_Check(item.ptr()) && isConstant(heap, item);
   });

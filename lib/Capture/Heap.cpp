@@ -35,6 +35,22 @@ bool isShared(const Source &source) {
 
 } // namespace
 
+Heap::~Heap() {
+  py::error_scope pending;
+  for (const Source &source : sources) {
+    if (source.value.is(source.seen) || !source.parent)
+      continue;
+    PyObject *container = source.parent->seen.ptr();
+    if (source.edge == Edge::DictItem && lookUp(container, source.key).is(source.value))
+      PyDict_SetItem(container, source.key.ptr(), source.seen.ptr());
+    if (source.edge != Edge::ListItem)
+      continue;
+    Py_ssize_t size = Py_SIZE(container), index = source.number + (source.number < 0 ? size : 0);
+    if (index >= 0 && index < size && itemsOf(container)[index] == source.value.ptr())
+      PyList_SetItem(container, index, source.seen.inc_ref().ptr());
+  }
+}
+
 Known *Heap::find(py::handle object) {
   auto found = known.find(object.ptr());
   return found == known.end() ? nullptr : &found->second;

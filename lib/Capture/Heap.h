@@ -33,6 +33,8 @@ class Heap {
 public:
   Heap(Trace &trace, Site &site, const Settings &settings)
       : trace(trace), site(site), settings(settings) {}
+  /// Takes the stand-ins back out of the user's dicts and lists.
+  ~Heap();
 
   Known *find(py::handle object);
   Known &add(py::handle object);

@@ -234,6 +234,11 @@ size_t Interpreter::operandCount(const Instruction &instruction) const {
 
 void Interpreter::call(const Instruction &instruction) {
   std::span<const Object> operands = std::span(frames.back().slots).last(operandCount(instruction));
+  // Loops that are left to the interpreter spend their time here.
+  if (instruction.opcode == Opcode::Apply && !observer)
+    return completeCall(own(PyObject_Vectorcall(
+        instruction.operand.ptr(), reinterpret_cast<PyObject *const *>(operands.data()),
+        operands.size(), nullptr)));
   Call call;
   if (instruction.opcode == Opcode::Apply) {
     call = {borrow(instruction.operand), {operands.begin(), operands.end()}};
@@ -250,10 +255,7 @@ void Interpreter::call(const Instruction &instruction) {
     for (size_t i = 0; i < keywords; ++i)
       storeInDict(call.kwargs, itemsOf(instruction.operand)[i], operands.last(keywords)[i]);
   }
-  if (observer)
-    completeCall(observer->call(std::move(call)));
-  else
-    completeCall(instruction.opcode == Opcode::Apply ? call.perform() : callOutside(call, 0));
+  completeCall(observer ? observer->call(std::move(call)) : callOutside(call, 0));
 }
 
 /// Calls with the frames from number `linked` on made visible, for `sys._getframe` and its users.

@@ -142,7 +142,9 @@ Interpreter &Tracer::start(std::span<const Object> state) {
   Objects values;
   for (size_t number = 0; number < state.size(); ++number)
     values.push_back(heap.importState(number, state[number], std::move(names[number])));
-  std::ranges::copy_if(values, std::back_inserter(finalizable), hasFinalizer);
+  // The caller holds the arguments of the call itself.
+  if (site.position->frames.size() > 1)
+    std::ranges::copy_if(values, std::back_inserter(finalizable), hasFinalizer);
   interpreter.emplace(*site.position, values).observer = this;
   return *interpreter;
 }

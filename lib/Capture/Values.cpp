@@ -53,6 +53,8 @@ bool isTypeExpression(py::handle object) {
          isExactly(object, *asType(IMPORTED("types", "UnionType")));
 }
 
+bool isMatch(py::handle object) { return isExactly(object, *asType(IMPORTED("re", "Match"))); }
+
 bool isPlainTensor(py::handle object) { return THPVariable_CheckExact(object.ptr()); }
 
 bool isTensor(py::handle object) { return isInstance(object, *asType(THPVariableClass)); }

@@ -12,6 +12,8 @@ bool isAtom(py::handle object);
 bool isPermanent(py::handle object);
 /// `list[int]` or `int | None`.
 bool isTypeExpression(py::handle object);
+/// An `re.Match`. One that a trace makes is a constant.
+bool isMatch(py::handle object);
 /// An exact `torch.Tensor` or `torch.nn.Parameter`.
 bool isPlainTensor(py::handle object);
 bool isTensor(py::handle object);

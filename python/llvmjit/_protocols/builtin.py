@@ -68,7 +68,13 @@ def _next(iterator: Any, default: Any = NOTHING, /) -> Any:
 
 
 def iterate_calls(function: Any, sentinel: Any) -> Iterator[Any]:
-    while not ((item := function()) is sentinel or item == sentinel):
+    while True:
+        try:
+            item = function()
+        except StopIteration:
+            return
+        if item is sentinel or item == sentinel:
+            return
         yield item
 
 

@@ -367,10 +367,8 @@ def match_class(subject: Any, cls: Any, keywords: tuple[str, ...], count: int) -
         )
     allowed = len(names) + len(values)
     if count > allowed:
-        raise TypeError(
-            f"{cls.__name__}() accepts {allowed} positional sub-pattern{'' if allowed == 1 else 's'} "
-            f"({count} given)"
-        )
+        noun = "sub-pattern" if allowed == 1 else "sub-patterns"
+        raise TypeError(f"{cls.__name__}() accepts {allowed} positional {noun} ({count} given)")
     names = names[:count] + keywords
     for position, name in enumerate(names):
         if name in names[:position]:

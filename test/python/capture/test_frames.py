@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import io
+import logging
 import pickle
 import signal
 import subprocess
@@ -134,6 +136,32 @@ def test_a_loop_on_data_compiles_a_bounded_number_of_times(jit):
 
     for k in range(20):
         yield f(vector(3.0**k))
+
+
+@agrees(graphs=40)
+def test_recursion_on_data_compiles_a_bounded_number_of_times(jit):
+    @jit
+    def f(x):
+        return x if x.sum() < 1 else f(x - 1) + 1
+
+    for k in (5, 120, 8):
+        yield f(vector(k))
+
+
+@agrees
+def test_library_code_sees_its_callers(jit):
+    logger, handler = logging.Logger("capture"), logging.StreamHandler(io.StringIO())
+    handler.setFormatter(logging.Formatter("%(funcName)s:%(lineno)d %(message)s"))
+    logger.addHandler(handler)
+
+    @jit
+    def f(x, n):
+        logger.warning("seed %d", n)
+        torch.manual_seed(n)
+        return x + torch.rand(3)
+
+    for k in range(3):
+        yield f(vector(k), k), handler.stream.getvalue()
 
 
 @agrees(fullgraph=True, graphs=2)

@@ -5,6 +5,7 @@ import functools
 import gc
 import math
 import operator
+import threading
 import types
 import weakref
 
@@ -166,6 +167,42 @@ def test_a_cached_result_that_is_also_an_argument(jit):
     f = jit(lambda x, given: x * given["scale"] + settings()["scale"])
     for given in (settings(), settings(), {"scale": 5.0}):
         yield f(vector(1), given)
+
+
+@agrees(fullgraph=True)
+def test_a_cache_evicts_in_eagers_order(jit):
+    misses = []
+
+    @functools.lru_cache(maxsize=2)
+    def scale(n):
+        misses.append(n)
+        return n * 2
+
+    f = jit(lambda x, n: x * scale(n))
+    for n in (1, 1, 2, 1, 3, 1, 2, 3, 3):
+        yield f(vector(n), n), misses
+
+
+@agrees(fullgraph=True, graphs=4)
+def test_a_thread_local_counter(jit):
+    local = threading.local()
+    local.n = 0
+
+    @jit
+    def f(x):
+        local.n += 1
+        return x * local.n
+
+    for k in range(20):
+        yield f(vector(k)), local.n
+
+
+@agrees(fullgraph=True)
+def test_stand_ins_do_not_stay_in_the_users_objects(jit):
+    f = jit(lambda x, table, row: x * table["n"] + row[0])
+    for n in range(2, 5):
+        table, row = {"n": n}, [n]
+        yield f(vector(0), table, row), table["n"] is n, row[0] is n
 
 
 @agrees(fullgraph=True)

@@ -1,5 +1,7 @@
 """Python's expressions and objects, each as one graph."""
 
+# ruff: noqa: F401  (the expressions use these modules)
+
 import collections
 import copy
 import dataclasses
@@ -7,12 +9,16 @@ import enum
 import functools
 import math
 import operator
+import re
 import types
 import typing
 
 import pytest
 import torch
 from scenarios import agrees, attempt, vector
+
+
+PAIR = re.compile(r"(\w)(\d)")
 
 
 class Color(enum.Enum):
@@ -152,6 +158,7 @@ signature(x, *[n, 3], **{"c": x}, a=n)
 (torch.distributed.is_available() and torch.distributed.is_initialized(), torch.jit.is_scripting())
 (torch.cuda.is_available(), torch.jit.is_tracing(), torch.is_autocast_enabled(), x.element_size())
 (isinstance(x, typing.Sequence), isinstance([x], collections.abc.Sized), isinstance(n, int | str))
+(PAIR.match('a1').group(2), PAIR.match('b2')[1], PAIR.match('-'), x.max(0), x.sort().indices)
 (typing.cast(list[int], n), callable(x), type(x).__name__, issubclass(Level, int))
 """.strip().splitlines()
 
