@@ -188,6 +188,20 @@ void addBuiltinHandlers(Handlers &handlers) {
     set(asObject(type), collects(true));
   set(IMPORTED("torch", "Size"), makeSize);
   set(IMPORTED("functools", "partial"), makePartial);
+  // An object has one reference without a callback, so asking for it again has no effect.
+  set(IMPORTED("weakref", "ref"), [](Tracer &tracer, Call &call) -> Outcome {
+    expectArguments(tracer, call, 1);
+    py::handle object = call.args[0];
+    if (isAtom(object) || (!tracer.heap.sourceOf(object) && !isPermanent(object)))
+      tracer.refuse(call);
+    Object reference = tracer.heap.query(object, call.callee);
+    if (!reference)
+      return call.perform();
+    // No guard leads to the reference to a permanent object, so the trace must hold it.
+    if (isPermanent(object))
+      tracer.trace.keep(reference);
+    return reference;
+  });
   set(asObject(&PyRange_Type), [](Tracer &tracer, Call &call) {
     // Only a step of zero is an error.
     if (call.args.size() == 3)

@@ -330,6 +330,9 @@ Outcome Tracer::construct(Call call) {
   PyTypeObject *type = asType(call.args[0]), *base = nativeBaseOf(type);
   bool isNew = PyCFunction_Check(call.callee.ptr());
   bool isException = PyExceptionClass_Check(call.args[0].ptr());
+  // The error number picks a subclass.
+  if (call.args[0].ptr() == PyExc_OSError && call.args.size() > 2 && heap.isSymbolic(call.args[1]))
+    pinValue(call.args[1]);
   if (!isNew && type == base) {
     call.callee = call.args[0];
     call.args.erase(call.args.begin());
@@ -349,7 +352,7 @@ Outcome Tracer::construct(Call call) {
   if (base == &PyTuple_Type && call.args.size() == 2 && !isInert(call.args[1]))
     return inlined(PROTOCOL("with_list"), call.callee, py::int_(1), tupleOf(call.args), py::dict());
   if (isException || base == &PyBaseObject_Type || base == &PyTuple_Type || base == &PyList_Type ||
-      base == &PySet_Type || base == &dequeType() || PyType_IsSubtype(base, &PyDict_Type))
+      base == &PySet_Type || type == &dequeType() || PyType_IsSubtype(base, &PyDict_Type))
     return callNow(call);
   refuse(call);
 }

@@ -98,7 +98,10 @@ void Tracer::requireKey(py::handle object) {
   if (PyFunction_Check(hash.ptr()) ? !isIdentityHash(PyFunction_GET_CODE(hash.ptr()))
                                    : !isExactly(hash, PyWrapperDescr_Type))
     throw Stop{reasons::unknownObject, describe(object) + " is used as a key"};
-  if (PyTuple_Check(object.ptr())) {
+  if (PyWeakref_CheckRefExact(object.ptr()) && heap.sourceOf(object)) {
+    requireKey(heap.query(object, OPERATOR("call")));
+    heap.pin(object);
+  } else if (PyTuple_Check(object.ptr())) {
     Nesting nesting(depth);
     for (PyObject *item : itemsOf(object))
       requireKey(item);
@@ -166,6 +169,9 @@ Object Tracer::callFormatter(const Call &call) {
   size_t format = call.callee.is(BUILTIN("format"));
   if (hasFormat && !call.callee.is(OPERATOR("add")))
     requireData(call.args[format]);
+  if (hasFormat && !call.callee.is(OPERATOR("add")) &&
+      PROTOCOL("fails_for_some_values")(call.args[format], arguments).cast<bool>())
+    return callPure(call);
   Object text = callNow(call);
   if (!PyUnicode_CheckExact(text.ptr()) || !PyUnicode_GET_LENGTH(text.ptr()))
     return callPure(call);

@@ -8,9 +8,17 @@ namespace llvmjit::capture {
 
 using Edge = Source::Edge;
 
+/// Effects are merged and come last, so the finalizer would run out of turn.
+static void stopIfFinalizable(py::handle overwritten) {
+  if (overwritten && hasFinalizer(overwritten))
+    throw Stop{reasons::sideEffect, "an object with a finalizer is replaced"};
+}
+
 // All stores to one dict are one effect, in which a value that is overwritten never appears.
 void Heap::storeItem(py::handle dict, py::handle key, py::handle value) {
   Source *source = sourceOf(dict);
+  if (source)
+    stopIfFinalizable(lookUp(dict, key));
   if (source && !source->isRewritten) {
     if (!source->effect) {
       source->effect = effects.size();
@@ -37,8 +45,11 @@ void Heap::storeItem(py::handle dict, py::handle key, py::handle value) {
 void Heap::storeField(py::handle object, Py_ssize_t offset, py::handle value) {
   Call store{borrow(PRIMITIVE("store_field")),
              {borrow(object), py::int_(offset), borrow(value ? value : nothing())}};
-  store.perform();
   Source *source = sourceOf(object);
+  if (source)
+    stopIfFinalizable(
+        *reinterpret_cast<PyObject **>(reinterpret_cast<char *>(object.ptr()) + offset));
+  store.perform();
   if (!source)
     return;
   source->writtenByKey = source->writtenByKey ? source->writtenByKey : py::dict();

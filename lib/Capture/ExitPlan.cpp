@@ -106,7 +106,12 @@ private:
   Value makeDictIterator(py::handle iterator, const Call &recipe) {
     py::handle iterable = recipe.args[0],
                dict = isDictView(iterable) ? dictOfView(iterable) : iterable;
-    size_t remaining = py::len(itemsOf(itemsOf(iterator.attr("__reduce__")())[1])[0]);
+    Object parts = py::reinterpret_steal<Object>(
+        PyObject_CallMethodNoArgs(iterator.ptr(), NAME("__reduce__").ptr()));
+    PyErr_Clear();
+    if (!parts)
+      throw Stop{reasons::untraceable, "a dict changes size while it is iterated over"};
+    size_t remaining = py::len(itemsOf(itemsOf(parts)[1])[0]);
     complete(iterable);
     Value value = made[iterator.ptr()] = call(recipe.callee, recipe.args);
     call(PROTOCOL("skip"), {borrow(iterator), py::int_(PyDict_GET_SIZE(dict.ptr()) - remaining)});

@@ -400,9 +400,14 @@ void Heap::open(py::handle container) {
     return;
   PyObject *raw = container.ptr();
   if (isExactly(container, PyRange_Type) || isExactly(container, PySlice_Type)) {
-    for (const char *name : {"start", "stop", "step"})
-      field(container, Py_ssize_t(sizeof(PyObject) + source->children.size() * sizeof(void *)),
-            name);
+    const char *const names[] = {"start", "stop", "step"};
+    size_t layout = 0;
+    for (const char *name : names)
+      if (Object bound = container.attr(name); PyLong_CheckExact(bound.ptr()))
+        layout = mix(layout, PyObject_Hash(bound.ptr()));
+    stopIfKeepsChanging(source->path, layout);
+    for (size_t number = 0; number < std::size(names); ++number)
+      field(container, Py_ssize_t(sizeof(PyObject) + number * sizeof(void *)), names[number]);
     source->isOpen = true;
     return;
   }

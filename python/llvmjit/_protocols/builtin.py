@@ -240,6 +240,88 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iter
         yield total
 
 
+def _group_by(iterable: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    iterator, target = iter(iterable), NOTHING
+    ahead: list[Any] = []
+    while _look_ahead(iterator, key, ahead):
+        if target is not NOTHING and (ahead[0] is target or target == ahead[0]):
+            ahead.clear()
+            continue
+        target, is_current = ahead[0], [True]
+        yield target, _group(iterator, key, ahead, target, is_current)
+        is_current.clear()
+
+
+def _look_ahead(iterator: Any, key: Any, ahead: list[Any]) -> bool:
+    """Puts the next key and item in `ahead`, unless they are there."""
+    if not ahead and (item := advance(iterator)) is not NOTHING:
+        ahead += (item if key is None else key(item), item)
+    return bool(ahead)
+
+
+def _group(iterator: Any, key: Any, ahead: list[Any], target: Any, is_current: Any) -> Any:
+    while is_current and _look_ahead(iterator, key, ahead):
+        if not (ahead[0] is target or target == ahead[0]):
+            return
+        item = ahead[1]
+        ahead.clear()
+        yield item
+
+
+def _tee(iterable: Any, n: int = 2, /) -> tuple[Any, ...]:
+    if n < 0:
+        raise ValueError("n must be >= 0")
+    return tuple(map(functools.partial(_follow, iter(iterable)), [[]] * n))
+
+
+def _follow(iterator: Any, link: list[Any]) -> Iterator[Any]:
+    """Walks a linked list of items, which the copy that is furthest ahead extends."""
+    while True:
+        if not link:
+            if (item := advance(iterator)) is NOTHING:
+                return
+            link += (item, [])
+        item, link = link
+        yield item
+
+
+# Callables
+
+
+class _Key:
+    __slots__ = ("compare", "obj")
+
+    def __init__(self, compare: Any, obj: Any) -> None:
+        self.compare, self.obj = compare, obj
+
+    def __lt__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) < 0
+
+    def __le__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) <= 0
+
+    def __gt__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) > 0
+
+    def __ge__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) >= 0
+
+    def __eq__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) == 0
+
+
+def _compare_to_key(mycmp: Any) -> Any:
+    return functools.partial(_Key, mycmp)
+
+
+def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return functools.partial(_call_by_name, name, args, kwargs)
+
+
+def _call_by_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], receiver: Any) -> Any:
+    return getattr(receiver, name)(*args, **kwargs)
+
+
 # Folds
 
 
@@ -341,6 +423,10 @@ STAND_INS: dict[Any, Any] = {
     itertools.dropwhile: _drop_while,
     itertools.filterfalse: _filter_false,
     itertools.compress: _compress,
+    itertools.groupby: _group_by,
+    itertools.tee: _tee,
+    functools.cmp_to_key: _compare_to_key,
+    operator.methodcaller: _method_caller,
     vars(collections)["_count_elements"]: count_elements,
     _abc._abc_instancecheck: _is_abstract_instance,
 }

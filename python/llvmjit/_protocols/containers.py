@@ -62,6 +62,7 @@ def build_keyed_dict(values_and_keys: tuple[Any, ...]) -> dict[Any, Any]:
 def _update(store: Any, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if len(args) > 1:
         raise TypeError(f"expected at most 1 argument, got {len(args)}")
+    source: Any
     for source in (*args, kwargs):
         if isinstance(source, dict) and type(source).__iter__ is dict.__iter__:
             source = dict.items(source)
@@ -326,6 +327,12 @@ def _objects_differ(left: Any, right: Any) -> Any:
     return equal if equal is NotImplemented else not equal
 
 
+def _methods_equal(left: Any, right: Any) -> Any:
+    if type(right) is not types.MethodType:
+        return NotImplemented
+    return left.__self__ is right.__self__ and left.__func__ == right.__func__
+
+
 def _format_object(value: Any, specification: str) -> str:
     if specification:
         raise TypeError(f"unsupported format string passed to {type(value).__name__}.__format__")
@@ -346,7 +353,7 @@ def _get_state(instance: Any) -> Any:
 
 
 def _reduce_object(instance: Any, protocol: int) -> Any:
-    cls = type(instance)
+    cls: Any = type(instance)
     if cls.__reduce__ is not object.__reduce__:
         return instance.__reduce__()
     if protocol < 2 or hasattr(cls, "__getnewargs_ex__") or not _has_plain_base(cls):
@@ -421,13 +428,15 @@ METHODS: dict[Any, Any] = {
     _KEYS.__sub__: lambda keys, other: set(keys).difference(other),
     _KEYS.__rsub__: lambda keys, other: set(other).difference(keys),
     torch.Size.numel: _element_count,
-    torch._C.TensorBase.__len__: _first_size,
+    vars(torch._C.TensorBase)["__len__"]: _first_size,
     types.GeneratorType.send: _send,
     types.GeneratorType.throw: _throw,
     types.GeneratorType.close: _close,
     vars(itertools.chain)["from_iterable"]: chain_from,
     object.__getstate__: _get_state,
     object.__reduce_ex__: _reduce_object,
+    types.MethodType.__eq__: _methods_equal,
+    types.MethodType.__ne__: _objects_differ,
     object.__eq__: _objects_equal,
     object.__ne__: _objects_differ,
     object.__format__: _format_object,

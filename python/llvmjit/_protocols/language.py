@@ -1,6 +1,7 @@
 """The statements and operators of the language."""
 
 import operator
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -390,6 +391,18 @@ def skip(iterator: Any, count: int) -> Any:
     for _ in range(count):
         next(iterator)
     return iterator
+
+
+def fails_for_some_values(template: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether a format may take some numbers or strings and raise for others of the same type."""
+    if type(template) is not str or re.search(r"^[^{%]*c$|c}|%[^a-z]*[c*]|{[^}]*[{[]", template):
+        return True
+    values = arguments[-1] if type(arguments[-1]) is tuple else arguments[-1:]
+    conversions = re.findall(r"%[^a-zA-Z%]*([a-zA-Z])", template.replace("%%", ""))
+    return any(
+        type(value) is float and conversion in "diu"
+        for value, conversion in zip(values, conversions, strict=False)
+    )
 
 
 def reduce_quietly(value: Any) -> Any:

@@ -14,10 +14,8 @@ from .containers import METHODS, _first_size
 _NAMESPACES = (
     torch._C._VariableFunctions,
     torch._C._nn,
-    torch._C._linalg,
-    torch._C._special,
-    torch._C._fft,
-)  # type: ignore[attr-defined]
+    *(getattr(torch._C, name) for name in ("_linalg", "_special", "_fft")),
+)
 
 # What is called whole, on traced tensors, with the recorder watching.
 TORCH_BUILTINS = frozenset(
@@ -93,7 +91,7 @@ def readers_of_setting(callee: Any, first: Any) -> tuple[Any, ...]:
     if type(first).__name__.startswith("DisableTorchFunction"):
         return torch._C._is_torch_function_enabled, torch._C._is_torch_function_all_disabled
     if callee.__name__.startswith("_saved_tensors_hooks"):
-        return (torch._C._autograd._saved_tensors_hooks_is_enabled,)
+        return (vars(torch._C._autograd)["_saved_tensors_hooks_is_enabled"],)
     return (torch.is_grad_enabled,) if callee is torch._C._set_grad_enabled else ()
 
 

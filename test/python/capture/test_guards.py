@@ -43,6 +43,21 @@ def test_changing_numbers_compute_as_python_does(formula):
     agrees(scenario, fallbacks=4)()
 
 
+@agrees(fullgraph=True)
+def test_formats_and_errors_that_depend_on_a_value(jit):
+    @jit
+    def f(x, real, whole):
+        try:
+            return x + 1, "%d" % real, f"{whole:c}", type(OSError(whole, "text"))  # noqa: UP031
+        except ValueError:
+            return x + 2
+        except OverflowError:
+            return x + 3
+
+    for real, whole in ((1.5, 65), (2.5, 66), (math.nan, 66), (3.5, -1), (3.5, 2), (1.5, 65)):
+        yield f(vector(0), real, whole)
+
+
 @agrees(fullgraph=True, graphs=2)
 def test_counters_become_symbols(jit):
     class Slotted:
@@ -236,10 +251,13 @@ def test_functions_and_classes_are_patched(jit):
         yield f(vector(1)), f(vector(2))
 
 
-@pytest.mark.parametrize("kind", ["set", "deque", "stack", "sum", "cat", "table", "identity"])
+@pytest.mark.parametrize(
+    "kind", ["set", "deque", "stack", "sum", "cat", "table", "identity", "slice"]
+)
 def test_state_that_keeps_changing_stops_compiling(kind):
     def scenario(jit):
         seen, recent, stack, rows, table = set(), collections.deque(maxlen=50), [*range(50)], [], {}
+        slices = [slice(k) for k in range(30)]
         step = {
             "set": lambda x, k: seen.add(k) or len(seen),
             "deque": lambda x, k: recent.append(x) or len(recent),
@@ -247,6 +265,7 @@ def test_state_that_keeps_changing_stops_compiling(kind):
             "sum": lambda x, k: rows.append(x) or sum(row * 2 for row in rows),
             "cat": lambda x, k: rows.append(x) or torch.cat(rows).sum(),
             "table": lambda x, k: table.setdefault(k, x) * len(table),
+            "slice": lambda x, k: sum(stack[slices[k]]),
             "identity": lambda x, k: table.setdefault(x, k),
         }[kind]
         f = jit(lambda x, k: x * 2 + step(x + 1 if kind != "identity" else x, k))

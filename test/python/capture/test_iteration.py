@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import types
 
 import pytest
 import torch
@@ -125,6 +126,26 @@ def test_a_variable_that_is_not_read_again_keeps_its_object(jit):
         return x + 1
 
     for k in range(3):
+        yield f(vector(k)), log
+
+
+@agrees(fullgraph=True)
+def test_a_replaced_attribute_is_finalized_at_once(jit):
+    log, holder = [], types.SimpleNamespace()
+
+    class Resource:
+        def __del__(self):
+            log.append("released")
+
+    @jit
+    def f(x):
+        log.append("before")
+        holder.resource = None
+        log.append("after")
+        return x + 1
+
+    for k in range(3):
+        holder.resource = Resource()
         yield f(vector(k)), log
 
 

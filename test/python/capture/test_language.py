@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 import operator
 import re
@@ -16,7 +17,6 @@ import typing
 import pytest
 import torch
 from scenarios import agrees, attempt, vector
-
 
 PAIR = re.compile(r"(\w)(\d)")
 
@@ -120,6 +120,15 @@ def matched(value):
             return "plain"
 
 
+@functools.singledispatch
+def dispatch(value):
+    return -value
+
+
+dispatch.register(int, lambda value: value + 1)
+dispatch(0), dispatch(vector(0))
+
+
 def signature(a, /, b=2, *rest, c, d=4, **more):
     return a, b, rest, c, d, more
 
@@ -159,6 +168,10 @@ signature(x, *[n, 3], **{"c": x}, a=n)
 (torch.cuda.is_available(), torch.jit.is_tracing(), torch.is_autocast_enabled(), x.element_size())
 (isinstance(x, typing.Sequence), isinstance([x], collections.abc.Sized), isinstance(n, int | str))
 (PAIR.match('a1').group(2), PAIR.match('b2')[1], PAIR.match('-'), x.max(0), x.sort().indices)
+[(k, list(v)) for k, v in itertools.groupby([1, 3, n, 2, 5], lambda i: i % 2)]
+([k for k, _ in itertools.groupby("aabca")], [list(t) for t in itertools.tee(iter([x, n]))])
+(sorted([3, n, 1], key=functools.cmp_to_key(lambda a, b: b - a)), operator.methodcaller("add", n)(x))
+(dispatch(n), dispatch(x), Fancy.__len__.__get__(x) == Fancy.__len__.__get__(x))
 (typing.cast(list[int], n), callable(x), type(x).__name__, issubclass(Level, int))
 """.strip().splitlines()
 

@@ -48,7 +48,7 @@ TEMPLATES = {
         "for y in pieces({T}):\n{B}\n    if {C}: break",
         "for n in [{N}, {N}]:\n    if {C}: continue\n{B}",
         "for m, n in dict(table).items():\n{B}",
-        "try:\n{B}\nexcept (LookupError, AssertionError) as error:\n    log.append(type(error))\n{B}",
+        "try:\n{B}\nexcept (LookupError, AssertionError) as e:\n    log.append(type(e))\n{B}",
         "try:\n{B}\nfinally:\n{B}",
         "with scope({N}) as m:\n{B}",
         "with torch.no_grad():\n{B}",
