@@ -4,6 +4,7 @@
 #include "llvmjit/Jit/CompiledGraph.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/Twine.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <mutex>
