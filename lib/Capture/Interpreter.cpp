@@ -234,6 +234,16 @@ size_t Interpreter::operandCount(const Instruction &instruction) const {
 
 void Interpreter::call(const Instruction &instruction) {
   std::span<const Object> operands = std::span(frames.back().slots).last(operandCount(instruction));
+  // A generator saves and restores only its own exception, since another caller may resume it.
+  if (const PythonFrame &frame = frames.back(); frame.generator &&
+                                                instruction.opcode == Opcode::Apply &&
+                                                instruction.operand.is(PRIMITIVE("swap_handled"))) {
+    if (observer)
+      observer->touchHandled();
+    Object previous = handledException();
+    setHandledException(operands[0].is_none() ? frame.outerHandled : operands[0]);
+    return completeCall(previous.is(frame.outerHandled) ? py::none() : previous);
+  }
   // Loops that are left to the interpreter spend their time here.
   if (instruction.opcode == Opcode::Apply && !observer)
     return completeCall(own(PyObject_Vectorcall(

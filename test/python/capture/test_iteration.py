@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import sys
 import types
 
 import pytest
@@ -184,6 +185,32 @@ def test_send_throw_and_close_through_yield_from(breaks):
             yield f(vector(k)), log
 
     agrees(scenario, fullgraph=not breaks)()
+
+
+@agrees(fullgraph=True)
+def test_a_generator_handles_its_own_exceptions(jit):
+    def handling():
+        try:
+            raise KeyError
+        except KeyError:
+            yield sys.exception()
+            try:
+                yield
+            except ValueError as thrown:
+                yield thrown.__context__
+        yield sys.exception()
+
+    @jit
+    def f(x):
+        generator = handling()
+        try:
+            raise IndexError
+        except IndexError:
+            first = next(generator)
+        return x + 1, first, next(generator), generator.throw(ValueError), next(generator)
+
+    for k in range(3):
+        yield f(vector(k)), sys.exception()
 
 
 @agrees(fullgraph=True)

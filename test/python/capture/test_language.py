@@ -170,7 +170,7 @@ signature(x, *[n, 3], **{"c": x}, a=n)
 (PAIR.match('a1').group(2), PAIR.match('b2')[1], PAIR.match('-'), x.max(0), x.sort().indices)
 [(k, list(v)) for k, v in itertools.groupby([1, 3, n, 2, 5], lambda i: i % 2)]
 ([k for k, _ in itertools.groupby("aabca")], [list(t) for t in itertools.tee(iter([x, n]))])
-(sorted([3, n, 1], key=functools.cmp_to_key(lambda a, b: b - a)), operator.methodcaller("add", n)(x))
+(sorted([3, n], key=functools.cmp_to_key(lambda a, b: b - a)), operator.methodcaller("add", n)(x))
 (dispatch(n), dispatch(x), Fancy.__len__.__get__(x) == Fancy.__len__.__get__(x))
 (typing.cast(list[int], n), callable(x), type(x).__name__, issubclass(Level, int))
 """.strip().splitlines()

@@ -36,7 +36,7 @@ TEMPLATES = {
         *("n = {N}", "m += {N}", "x = {T}", "y = {T}", "a.count = {N}", "b.count += 1"),
         *("G = {N}", "cell = {N}", "Box.shared = {N}", "slots.value = {N}", "a.extra = {N}"),
         *("del b.extra", "a.tensor = {T} + 1", "b.tensor.add_(1)", "log.append({N})"),
-        *("log.append({T} * 1)", "log.append(f'{{{N}}}!')", "row[-1] = {N}", "row.reverse()"),
+        *("log.append({T} * 1)", 'log.append(f"{{{N}}}!")', "row[-1] = {N}", "row.reverse()"),
         *("table[{N} % 3] = {N}", "table.pop({N} % 3, None)", "seen.add({N} % 4)", "n, m = m, n"),
         *("recent.append({N})", "log.append(list(table.items()))", "llvmjit.graph_break()"),
         *("a, b = b, a", "a = Box({N}, {T} + 1)", "log.append(a)", "assert {C}, {N}"),
