@@ -375,6 +375,9 @@ Object Heap::query(py::handle object, py::handle callee, std::span<const Object>
 void Heap::openDict(Source &source) {
   if (source.writtenByKey)
     throw Stop{reasons::readAfterWrite};
+  // Copying a defaultdict reads its factory too.
+  if (isInstance(source.seen, *asType(IMPORTED("collections", "defaultdict"))))
+    field(source.seen, sizeof(PyDictObject), "default_factory");
   Object keys = own(keysOf(source.seen.ptr()));
   if (std::ranges::all_of(itemsOf(keys), [](PyObject *key) { return isPermanent(key); })) {
     source.keys = keys;

@@ -167,6 +167,13 @@ def test_a_partial_of_a_partial(jit):
 
 
 @agrees(fullgraph=True)
+def test_a_copied_defaultdict_has_the_current_factory(jit):
+    f = jit(lambda x, table: x + table.copy()["missing"])
+    for k in range(4):
+        yield f(vector(0), collections.defaultdict(functools.partial(abs, k // 2)))
+
+
+@agrees(fullgraph=True)
 def test_functions_that_share_their_code(jit):
     f = jit(lambda op, x: op(x, 2))
     for op in (torch.Tensor.__rsub__, torch.Tensor.__rdiv__, torch.Tensor.__rpow__, operator.add):
