@@ -192,28 +192,38 @@ Outcome Tracer::callCached(Call call) {
   for (const Object &argument : call.args)
     requireKey(argument);
   heap.pin(call.callee);
+  // As lru_cache_make_key. The cache is a dict among the wrapper's referents.
+  bool isBare = call.args.size() == 1 &&
+                (PyUnicode_CheckExact(call.args[0].ptr()) || PyLong_CheckExact(call.args[0].ptr()));
+  Object key = isBare ? call.args[0] : tupleOf(call.args);
+  auto findCache = [&] {
+    for (py::handle referent : IMPORTED("gc", "get_referents")(call.callee))
+      if (PyDict_CheckExact(referent.ptr()) && lookUp(referent, key) &&
+          !referent.is(peekInstanceDict(call.callee)))
+        return borrow(referent);
+    return Object();
+  };
+  bool isMiss = !findCache();
+  std::vector<Object> before = isMiss ? heap.peekAtReads() : std::vector<Object>();
   Object result;
   try {
     result = call.perform();
   } catch (py::error_already_set &error) {
     throw Stop{reasons::sideEffect, "a cached function raises", {}, error};
   }
-  // As lru_cache_make_key. The cache is a dict among the wrapper's referents.
-  bool isBare = call.args.size() == 1 &&
-                (PyUnicode_CheckExact(call.args[0].ptr()) || PyLong_CheckExact(call.args[0].ptr()));
-  Object key = isBare ? call.args[0] : tupleOf(call.args);
-  for (py::handle referent : IMPORTED("gc", "get_referents")(call.callee)) {
-    Object entry = PyDict_CheckExact(referent.ptr()) ? lookUp(referent, key) : Object();
-    if (!entry || referent.is(peekInstanceDict(call.callee)) || referent.is(result))
-      continue;
-    Object stored = heap.dictItem(heap.importConstant(referent), key);
-    heap.effects.push_back(call);
-    if (entry.is(result))
-      return stored;
-    heap.pin(stored);
-    return heap.importConstant(result);
-  }
-  throw Stop{reasons::unknownFunction, "a function that is not cached", result};
+  auto same = [](const Object &a, const Object &b) { return a.is(b); };
+  if (isMiss && !std::ranges::equal(before, heap.peekAtReads(), same))
+    throw Stop{reasons::sideEffect, "a cached function changes what its caller has read", result};
+  Object cache = findCache();
+  if (!cache || cache.is(result))
+    throw Stop{reasons::unknownFunction, "a function that is not cached", result};
+  bool isStoredBare = lookUp(cache, key).is(result);
+  Object stored = heap.dictItem(heap.importConstant(cache), key);
+  heap.effects.push_back(call);
+  if (isStoredBare)
+    return stored;
+  heap.pin(stored);
+  return heap.importConstant(result);
 }
 
 std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {

@@ -301,8 +301,12 @@ Object Heap::listItem(py::handle list, Py_ssize_t index) {
   return value;
 }
 
+static PyObject *peekAtField(py::handle object, Py_ssize_t offset) {
+  return *reinterpret_cast<PyObject **>(reinterpret_cast<char *>(object.ptr()) + offset);
+}
+
 Object Heap::field(py::handle object, Py_ssize_t offset, std::string_view name) {
-  PyObject *found = *reinterpret_cast<PyObject **>(reinterpret_cast<char *>(object.ptr()) + offset);
+  PyObject *found = peekAtField(object, offset);
   Source *source = sourceOf(object);
   if (!source)
     return isPermanent(object) ? importConstant(found) : borrow(found);
@@ -311,6 +315,31 @@ Object Heap::field(py::handle object, Py_ssize_t offset, std::string_view name) 
   // Only this function reads a cell or a slot, so only there can a stand-in take a value's place.
   bool mayVary = PyCell_Check(object.ptr()) || nativeBaseOf(source->type) == &PyBaseObject_Type;
   return child(*source, prototype, py::make_tuple(offset), found, mayVary);
+}
+
+std::vector<Object> Heap::peekAtReads() const {
+  std::vector<Object> found;
+  for (const Source &source : sources) {
+    PyObject *value = source.value.ptr();
+    if (source.edge == Edge::Field && source.parent && source.parent->value)
+      found.push_back(borrow(peekAtField(source.parent->value, source.number)));
+    if (!value || (!source.isOpen && source.children.empty()))
+      continue;
+    if (PyList_Check(value))
+      for (PyObject *item : itemsOf(value))
+        found.push_back(borrow(item));
+    else if (PyDict_Check(value) && source.isOpen)
+      for (auto [key, item] : py::reinterpret_borrow<py::dict>(value))
+        found.insert(found.end(), {borrow(key), borrow(item)});
+    else if (PyDict_Check(value) && source.childByKey)
+      for (auto entry : py::reinterpret_borrow<py::dict>(source.childByKey))
+        found.push_back(lookUp(value, entry.first));
+    else if (PyType_Check(value) && source.childByKey)
+      for (auto entry : py::reinterpret_borrow<py::dict>(source.childByKey))
+        if (PyUnicode_Check(entry.first.ptr()))
+          found.push_back(borrow(_PyType_Lookup(asType(value), entry.first.ptr())));
+  }
+  return found;
 }
 
 Object Heap::instanceDict(py::handle object) {

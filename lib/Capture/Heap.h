@@ -78,6 +78,9 @@ public:
   /// Makes the call now, and again after each run of the graph.
   Object perform(const Call &call);
 
+  /// What is now in each place that the trace has read, to notice writes from outside it.
+  std::vector<Object> peekAtReads() const;
+
   /// The sources of all objects that must not turn out to be one and the same.
   std::vector<Source *> findDistinct();
 

@@ -76,7 +76,8 @@ Object newGenerator(py::handle function) {
   PyCodeObject *code = codeOf(function);
   Object object = own(reinterpret_cast<PyObject *>(
       PyObject_GC_NewVar(PyGenObject, &PyGen_Type, code->co_nlocalsplus + code->co_stacksize)));
-  std::memset(static_cast<void *>(object.ptr() + 1), 0, PyGen_Type.tp_basicsize - sizeof(PyObject));
+  std::memset(static_cast<void *>(object.ptr() + 1), 0,
+              PyGen_Type.tp_basicsize + code->co_nlocalsplus * sizeof(void *) - sizeof(PyObject));
   PyGenObject *generator = asGenerator(object);
   generator->gi_name = Py_NewRef(callable->func_name);
   generator->gi_qualname = Py_NewRef(callable->func_qualname);
@@ -98,7 +99,7 @@ Object newGenerator(py::handle function) {
 }
 
 GeneratorState stateOf(py::handle generator) {
-  int state = asGenerator(generator)->gi_frame_state;
+  int8_t state = asGenerator(generator)->gi_frame_state;
   if (state == FRAME_CREATED || state == FRAME_SUSPENDED)
     return state == FRAME_CREATED ? GeneratorState::Created : GeneratorState::Suspended;
   return state == FRAME_EXECUTING ? GeneratorState::Running : GeneratorState::Finished;
@@ -126,7 +127,9 @@ Suspension resumeGenerator(py::handle generator) {
   Suspension suspension = peekGenerator(generator);
   _PyInterpreterFrame *frame = frameOf(generator);
   while (frame->stacktop)
-    Py_XDECREF(frame->localsplus[--frame->stacktop]);
+    Py_XDECREF(std::exchange(frame->localsplus[--frame->stacktop], nullptr));
+  // At a `yield from`, `gi_yieldfrom` would read the top of the stack.
+  frame->prev_instr = _PyCode_CODE(frame->f_code);
   Py_CLEAR(asGenerator(generator)->gi_exc_state.exc_value);
   asGenerator(generator)->gi_frame_state = FRAME_EXECUTING;
   return suspension;
@@ -172,8 +175,11 @@ LinkedFrame::LinkedFrame(Object object) : frame(std::move(object)) {
 
 LinkedFrame::~LinkedFrame() {
   _PyInterpreterFrame *data = dataOf(frame);
-  PyThreadState_Get()->cframe->current_frame = std::exchange(data->previous, nullptr);
   Py_CLEAR(data->frame_obj);
+  // As take_ownership: a frame that outlives the call keeps its caller.
+  if (auto *object = reinterpret_cast<PyFrameObject *>(frame.ptr()); Py_REFCNT(object) > 1)
+    object->f_back = PyFrame_GetBack(object);
+  PyThreadState_Get()->cframe->current_frame = std::exchange(data->previous, nullptr);
 }
 
 PythonCodeWatch::PythonCodeWatch()

@@ -249,8 +249,7 @@ template <Object (*body)(Args)> PyMethodDef define(const char *name) {
       return PyErr_NoMemory();
     }
   };
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(function)), METH_FASTCALL,
-          nullptr};
+  return {name, _PyCFunction_CAST(function), METH_FASTCALL, nullptr};
 }
 
 } // namespace

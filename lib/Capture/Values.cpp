@@ -79,11 +79,12 @@ bool isSameValue(PyObject *a, PyObject *b) {
 
 PyObject *lookUpAfter(PyTypeObject *type, PyObject *start, PyObject *name) {
   std::span<PyObject *> order = itemsOf(type->tp_mro);
-  for (auto base = std::ranges::find(order, start); base != order.end() && ++base != order.end();) {
+  size_t next = std::min<size_t>(std::ranges::find(order, start) - order.begin() + 1, order.size());
+  for (PyObject *base : order.subspan(next)) {
 #if PY_VERSION_HEX < 0x030c0000
-    Object dict = borrow(asType(*base)->tp_dict);
+    Object dict = borrow(asType(base)->tp_dict);
 #else
-    auto dict = py::reinterpret_steal<Object>(PyType_GetDict(asType(*base)));
+    auto dict = py::reinterpret_steal<Object>(PyType_GetDict(asType(base)));
 #endif
     if (PyObject *found = PyDict_GetItem(dict.ptr(), name))
       return found;

@@ -329,3 +329,33 @@ for n in range(2, 6):
 assert llvmjit.stats()["graph_runs"] and not {"torch._dynamo", "sympy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@agrees
+def test_an_escaped_frame_keeps_its_callers(jit):
+    def inner():
+        frame = sys._getframe()
+        return frame.f_back.f_code.co_name, frame.f_back.f_back.f_code.co_name
+
+    f = jit(lambda x: (x + 1, inner()))
+    for k in range(3):
+        yield f(vector(k))
+
+
+@agrees
+def test_a_running_generator_can_be_inspected(jit):
+    @jit
+    def f(x):
+        def inner():
+            yield x + 1
+            yield x + 2
+
+        def outer():
+            yield from inner()
+            yield running.gi_yieldfrom, running.gi_running
+
+        running = outer()
+        return list(running)
+
+    for k in range(3):
+        yield f(vector(k))

@@ -205,6 +205,28 @@ def test_a_cache_evicts_in_eagers_order(jit):
         yield f(vector(n), n), misses
 
 
+@agrees
+def test_a_cached_function_writes_what_its_caller_has_read(jit):
+    misses, state = 0, {"last": 0}
+
+    @functools.cache
+    def count(n):
+        nonlocal misses
+        misses += 1
+        return n
+
+    @functools.cache
+    def remember(n):
+        state["last"] = n
+        return n
+
+    f = jit(
+        lambda x, n: x * misses + count(n) + misses * state["last"] + remember(n) - state["last"]
+    )
+    for n in (1, 1, 2, 2, 3, 1):
+        yield f(vector(n), n)
+
+
 @agrees(fullgraph=True, graphs=4)
 def test_a_thread_local_counter(jit):
     local = threading.local()
