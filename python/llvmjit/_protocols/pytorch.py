@@ -168,11 +168,18 @@ def run_outside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 METHODS[vars(torch._C._FunctionBase)["apply"]] = _apply
 
+
+def _skip_tag(tracker: Any, module: Any) -> None:
+    """Once Dynamo has run, it tags each new module for its own use."""
+
+
 # By the module and qualified name of the Python function that each stands for.
 REPLACEMENTS = {
     "torch._higher_order_ops.cond.cond": _cond,
     "torch._higher_order_ops.while_loop.while_loop": _while_loop,
     "torch._check_with": _check,
+    "torch._dynamo.mutation_guard.GenerationTracker.tag": _skip_tag,
+    "torch._dynamo.mutation_guard._GenerationTracker.tag": _skip_tag,
     "torch._tensor.Tensor.__iter__": _rows,
     "torch._tensor.Tensor.__len__": _first_size,
     "torch._tensor.Tensor.__hash__": _address,

@@ -359,3 +359,12 @@ def test_a_running_generator_can_be_inspected(jit):
 
     for k in range(3):
         yield f(vector(k))
+
+
+@agrees(fullgraph=True, graphs=1)
+def test_a_module_is_made_after_dynamo_has_run(jit):
+    torch.compile(lambda x: x + 1, backend="eager")(vector(0))
+    layers = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh(), torch.nn.Sigmoid())
+    f = jit(lambda x: layers[:2](x))
+    for k in range(3):
+        yield f(vector(k))
