@@ -97,13 +97,13 @@ void bind(py::module_ &module) {
   bindPrimitives(module);
   module.attr("CompiledFunction") = asObject(compiledType = makeType());
   module.def("compile_function", [](Object target, bool fullgraph, std::optional<bool> dynamic,
-                                    bool generatesKernels, Object report) {
+                                    bool generatesKernels, bool freezes, Object report) {
     Object object = own(PyType_GenericAlloc(compiledType, 0));
     Instance &instance = *asInstance(object.ptr());
     instance.vectorcall = callInstance;
     instance.target = target.release().ptr();
     instance.function =
-        new CompiledFunction({fullgraph, dynamic, generatesKernels}, std::move(report));
+        new CompiledFunction({fullgraph, dynamic, generatesKernels, freezes}, std::move(report));
     return object;
   });
 }

@@ -41,6 +41,7 @@ struct Settings {
   /// As in torch.compile: sizes are symbols at once, never, or once they have been seen to change.
   std::optional<bool> dynamic;
   bool generatesKernels = true;
+  bool freezes = false;
 };
 
 /// All the compiled code of one function.

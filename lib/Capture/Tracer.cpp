@@ -135,7 +135,9 @@ void addFrameHandlers(Handlers &handlers) {
 
 Tracer::Tracer(Trace &trace, Site &site, Cache &cache, const Settings &settings)
     : trace(trace), site(site), cache(cache), settings(settings), heap(trace, site, settings),
-      recorder({.appliesRules = settings.generatesKernels, .rerunsOnError = true}) {}
+      recorder({.appliesRules = settings.generatesKernels,
+                .rerunsOnError = true,
+                .freezes = settings.freezes}) {}
 
 Interpreter &Tracer::start(std::span<const Object> state) {
   std::vector<std::string> names = nameValues(*site.position);

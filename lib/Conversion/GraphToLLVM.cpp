@@ -131,12 +131,13 @@ private:
       LLVM::StoreOp::create(builder, loc, emit(symbol), word(arguments, count++));
     Value kernel = load(pointer, word(kernels(), layout.kernels[launch.getKernelAttr().getAttr()]));
     Value tiles = emit(launch.getTiles());
-    if (runsInline(launch))
+    hasQueued |= !runsInline(launch);
+    if (hasQueued)
+      callHook(offsetof(RuntimeHooks, launch), {kernel, arguments, constant(int64_t(count)), tiles,
+                                                emit(launch.getWork()), emit(launch.getScratch())});
+    else
       callPointer(kernel, builder.getType<LLVM::LLVMVoidType>(),
                   {arguments, constant(0), tiles, LLVM::ZeroOp::create(builder, loc, pointer)});
-    else
-      callHook(offsetof(RuntimeHooks, launch),
-               {kernel, arguments, tiles, emit(launch.getWork()), emit(launch.getScratch())});
   }
 
   void lowerArena(const Expr &bytes) {
@@ -153,6 +154,9 @@ private:
 
   void lower(Operation *op) {
     using Predicate = LLVM::ICmpPredicate;
+    // The other ops look at tensors, or free them.
+    if (!isa<LaunchOp, AllocOp, ArenaOp, GuardOp>(op) && std::exchange(hasQueued, false))
+      callHook(offsetof(RuntimeHooks, join), {});
     if (auto launch = dyn_cast<LaunchOp>(op)) {
       lowerLaunch(launch);
     } else if (isa<CallOp>(op)) {
@@ -189,6 +193,8 @@ private:
   /// The code is a straight line and a symbol is bound once, so an earlier value stays good.
   std::map<Expr, Value> computed;
   int64_t calls = 0;
+  /// Kernels have been launched since the last join.
+  bool hasQueued = false;
 };
 
 struct ConvertGraphToLLVM : impl::ConvertGraphToLLVMBase<ConvertGraphToLLVM> {

@@ -22,9 +22,12 @@ void buildTraceToLinalg(OpPassManager &passes) {
   // The cost model counts uses, so it must see each value once.
   graph.addPass(createCSEPass());
   graph.addPass(createPlaceValues());
-  graph.addPass(createFuse());
+  graph.addPass(createAssignLayouts());
+  // After the layouts, which decide what is repacked, and before that is fused with its readers.
+  passes.addPass(createFoldWeights());
+  passes.addNestedPass<trace::GraphOp>(createFuse());
   // After fusion, when it is known which kernel reads each buffer last.
-  graph.addPass(createBufferize());
+  passes.addNestedPass<trace::GraphOp>(createBufferize());
   passes.addPass(createOutlineKernels());
   passes.addNestedPass<trace::GraphOp>(createPlanMemory());
 }

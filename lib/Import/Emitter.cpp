@@ -5,6 +5,8 @@
 #include "Strides.h"
 #include "Trace/Trace.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -13,6 +15,8 @@ using namespace mlir;
 
 namespace llvmjit::importer {
 namespace {
+
+constexpr int64_t maxElementwiseTerms = 4;
 
 Type elementType(Emitter &emitter, DType type) {
   require(type != DType::Opaque, "generated code has no such dtype");
@@ -232,6 +236,35 @@ Val reduce(Fold fold, const Val &input, const Dims &dims, bool keepDims) {
   Val result(emitter, trace::createReduce(emitter.builder, emitter.loc, toCombiner(fold, type),
                                           input.ir(), sorted));
   return keepDims ? result.unsqueeze({sorted.begin(), sorted.end()}) : result;
+}
+
+// With few terms, or with no element used twice, there is nothing to gain from registers, and
+// elementwise ops fuse more freely.
+Val contract(const Factor &lhs, const Factor &rhs, const Exprs &sizes, unsigned summed) {
+  Emitter &emitter = lhs.tensor.emitter();
+  DType type = asTensors({lhs.tensor, rhs.tensor}).front().dtype();
+  require(isFloat(type), "it multiplies integers");
+  require(!llvm::is_contained(sizes, Expr(0)), "an operand is empty");
+  Expr terms = product(std::span(sizes).last(summed));
+  bool reuses = false;
+  for (unsigned dim = 0; dim < sizes.size() - summed; ++dim) {
+    auto moves = [&](const Expr &index) { return index.usesDim(dim); };
+    reuses |= sizes[dim] != 1 && llvm::any_of(lhs.map, moves) != llvm::any_of(rhs.map, moves);
+  }
+  if (reuses && terms.constant().value_or(INT64_MAX) > maxElementwiseTerms)
+    return {emitter, trace::createContract(emitter.builder, emitter.loc, lhs.tensor.ir(), lhs.map,
+                                           rhs.tensor.ir(), rhs.map, sizes, summed)};
+  auto read = [&](const Factor &x) { return x.tensor.reindex(sizes, x.map).to(mathType(type)); };
+  Dims dims(summed);
+  std::iota(dims.begin(), dims.end(), sizes.size() - summed);
+  return reduce(Fold::Sum, read(lhs) * read(rhs), dims);
+}
+
+Val markTriangle(const Val &reduction, unsigned column, unsigned row) {
+  auto dims = reduction.emitter().builder.getDenseI32ArrayAttr({int32_t(column), int32_t(row)});
+  llvm::TypeSwitch<Operation *>(reduction.ir().getDefiningOp())
+      .Case<trace::ReduceOp, trace::ContractOp>([&](auto op) { op.setTriangleAttr(dims); });
+  return reduction;
 }
 
 Val update(const Val &dest, const Exprs &map, const Val &value, const std::vector<Val> &indices,

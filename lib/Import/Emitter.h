@@ -125,6 +125,20 @@ enum class Fold : uint8_t { Sum, Prod, Max, Min, NanMax };
 /// passes unroll short reductions, split long ones and keep long float sums accurate.
 Val reduce(Fold fold, const Val &input, const Dims &dims, bool keepDims = false);
 
+/// A tensor and where a contraction reads it.
+struct Factor {
+  Val tensor;
+  Exprs map;
+};
+
+/// Sums `lhs.tensor[lhs.map] * rhs.tensor[rhs.map]` over the last `summed` of `sizes`, none of
+/// which is zero. The operands have one float type, and the result has its math type. Other things
+/// being equal, the result's last dimension runs across vector lanes.
+Val contract(const Factor &lhs, const Factor &rhs, const Exprs &sizes, unsigned summed);
+
+/// Tells the op that made `reduction` of its `triangle`; see TraceOps.td.
+Val markTriangle(const Val &reduction, unsigned column, unsigned row);
+
 /// `dest` with the element of `value` at each `d0, d1, ...` stored to, or folded into, `dest[map]`.
 /// `indices` read as in `reindex`, and are broadcast to the sizes of `value`. Without them no two
 /// elements may go to one place; with them, they go in order.

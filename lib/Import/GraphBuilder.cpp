@@ -24,7 +24,9 @@ struct GraphBuilder::Impl {
     module = ModuleOp::create(emitter.loc);
     emitter.builder.setInsertionPointToEnd(module->getBody());
     body =
-        &trace::GraphOp::create(emitter.builder, emitter.loc, "graph").getRegion().emplaceBlock();
+        &trace::GraphOp::create(emitter.builder, emitter.loc, "graph", ArrayRef<int32_t>(), nullptr)
+             .getRegion()
+             .emplaceBlock();
     emitter.builder.setInsertionPointToEnd(body);
   }
 
@@ -70,6 +72,7 @@ struct GraphBuilder::Impl {
   Block *body = nullptr;
   Options options;
   std::vector<std::pair<unsigned, int64_t>> pinnedOffsets;
+  SmallVector<int32_t> frozen;
   bool hasVisibleCall = false, needsLateGuard = false;
 };
 
@@ -93,6 +96,11 @@ unsigned GraphBuilder::addInput(const ObservedTensor &observed, const Exprs &siz
   impl->tensors.storageOf(id).input = argument.getArgNumber();
   impl->tensors.storageOf(id).startsAt = observed.storageOffset;
   return id;
+}
+
+void GraphBuilder::markWeight(unsigned tensor) {
+  if (impl->options.freezes)
+    impl->frozen.push_back(int32_t(*inputOf(tensor)));
 }
 
 unsigned GraphBuilder::addNumber(const Argument &number, DType dtype) {
@@ -219,6 +227,10 @@ std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List 
   referToOperands(values, impl->tensors, operands,
                   [&](unsigned id) { return impl->tensors.place(id); });
   trace::ReturnOp::create(impl->emitter.builder, impl->emitter.loc, operands, values);
+  for (unsigned input : writtenInputs())
+    llvm::erase(impl->frozen, int32_t(input));
+  if (!impl->frozen.empty())
+    cast<trace::GraphOp>(impl->body->getParentOp()).setFrozen(impl->frozen);
   auto compiled = compileGraph(*impl->module, listings);
   if (!compiled)
     throw std::runtime_error(toString(compiled.takeError()));

@@ -121,6 +121,30 @@ llvm::Expected<Provenance> materialize(MutableArrayRef<Unit> units, Dumps &dumps
   return Provenance{missing.size(), loaded};
 }
 
+struct Linked {
+  Operation *function;
+  Code code;
+};
+
+std::shared_ptr<CompiledGraph> assemble(StringRef name, const llvm::StringMap<Linked> &linked) {
+  auto graph = cast<trace::GraphOp>(linked.at(name).function);
+  auto compiled = std::make_shared<CompiledGraph>();
+  auto addressOf = [&](StringRef function) {
+    return const_cast<void *>(compiled->code.emplace_back(linked.at(function).code).get());
+  };
+  GraphLayout layout(graph);
+  compiled->plan = std::move(layout.plan);
+  compiled->function = reinterpret_cast<GraphFunction>(addressOf(name));
+  for (StringAttr kernel : layout.kernels.keys())
+    compiled->kernels.push_back(reinterpret_cast<KernelFunction>(addressOf(kernel)));
+  if (std::optional<StringRef> folder = graph.getFolder()) {
+    compiled->folder = assemble(*folder, linked);
+    compiled->frozen.assign(graph.getFrozen().begin(), graph.getFrozen().end());
+    compiled->plan.isBrief = false;
+  }
+  return compiled;
+}
+
 class Stopwatch {
 public:
   /// Milliseconds since the last call.
@@ -149,27 +173,18 @@ llvm::Expected<std::shared_ptr<const CompiledGraph>> compileGraph(ModuleOp modul
     return diagnostics.takeError();
   dumpModule(dumps, "linalg", module);
 
-  auto graph = *module.getOps<trace::GraphOp>().begin();
-  GraphLayout layout(graph);
-  SymbolTable symbols(module);
-  std::vector<Unit> units = {makeUnit(graph)};
-  for (StringAttr name : layout.kernels.keys())
-    units.push_back(makeUnit(symbols.lookup(name)));
+  std::vector<Unit> units;
+  for (Operation &function : *module.getBody())
+    units.push_back(makeUnit(&function));
   double passTime = stopwatch.lap();
   llvm::Expected<Provenance> provenance = materialize(units, dumps);
   if (!provenance)
     return provenance.takeError();
 
-  auto compiled = std::make_shared<CompiledGraph>();
-  for (const Unit &unit : units) {
-    void *address = const_cast<void *>(unit.code.get());
-    if (compiled->code.empty())
-      compiled->function = reinterpret_cast<GraphFunction>(address);
-    else
-      compiled->kernels.push_back(reinterpret_cast<KernelFunction>(address));
-    compiled->code.push_back(unit.code);
-  }
-  compiled->plan = std::move(layout.plan);
+  llvm::StringMap<Linked> linked;
+  for (auto [function, unit] : llvm::zip(*module.getBody(), units))
+    linked[unit.name] = {&function, unit.code};
+  std::shared_ptr<CompiledGraph> compiled = assemble(units.front().name, linked);
   compiled->isCacheHit = !provenance->compiled && provenance->loaded;
   log(LogTopic::Compile,
       llvm::formatv("{0} kernels and {1} library calls; passes {2:f1} ms, code {3:f1} ms "

@@ -62,7 +62,10 @@ py::object Recorder::addTensor(py::handle tensor, const Variation &variation) {
       Expr &named = namedSymbols[*sizeNames[dim]];
       sizes[dim] = named = env.hint(named) == now ? named : env.addSize(now);
     }
-    result = py::cast(recording->trace(real, recording->addInput(real, sizes, variation.second)));
+    unsigned id = recording->addInput(real, sizes, variation.second);
+    if (py::type::handle_of(tensor).ptr() == ParameterClass)
+      recording->builder->markWeight(id);
+    result = py::cast(recording->trace(real, id));
   });
   parameters.push_back({RecordedFunction::Kind::Tensor});
   return result;
@@ -237,7 +240,7 @@ void Recorder::bind(py::module_ &module) {
   py::class_<RecordedFunction, std::shared_ptr<RecordedFunction>>(module, "RecordedFunction")
       .doc() = "A compiled graph.";
   py::class_<Recorder>(module, "Recorder")
-      .def(py::init())
+      .def(py::init([](bool freezes) { return Recorder({.freezes = freezes}); }))
       .def("add_arguments", &Recorder::addArguments)
       .def("call", &Recorder::call)
       .def("unwrap", &Recorder::unwrap)

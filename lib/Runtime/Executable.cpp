@@ -24,6 +24,14 @@ Executable::Executable(std::shared_ptr<const CompiledGraph> compiled, Signature 
   for (const Argument &result : plan().results)
     returnsViews |= result.getIf<TensorRef>() && result.getIf<TensorRef>()->view;
 
+  if (graph->folder) {
+    Signature weights{signature.ambient};
+    for (unsigned input : graph->frozen)
+      weights.inputs.push_back(signature.inputs[input]);
+    folded = std::make_unique<FoldedWeights>(
+        std::make_unique<Executable>(graph->folder, std::move(weights)));
+  }
+
   std::vector<bool> isBound(signature.symbolCount);
   auto isNew = [&](const Expr &expr) {
     const Atom *symbol = expr.asVariable();

@@ -7,10 +7,8 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/CPUAllocator.h>
-#include <torch/csrc/stable/c/shim.h>
 
 namespace llvmjit {
 
@@ -51,10 +49,17 @@ const RuntimeHooks Frame::hooks = {
           });
         },
     .launch =
-        [](Frame *frame, KernelFunction kernel, const int64_t *arguments, int64_t tiles,
-           int64_t work, int64_t scratchBytes) noexcept {
+        [](Frame *frame, KernelFunction kernel, const int64_t *arguments, int64_t argumentCount,
+           int64_t tiles, int64_t work, int64_t scratchBytes) noexcept {
           return frame->guarded([&] {
-            frame->launch(kernel, arguments, tiles, work, scratchBytes);
+            frame->queue.push(kernel, arguments, argumentCount, tiles, work, scratchBytes);
+            return Status::Done;
+          });
+        },
+    .join =
+        [](Frame *frame) noexcept {
+          return frame->guarded([&] {
+            frame->queue.drain();
             return Status::Done;
           });
         },
@@ -71,6 +76,8 @@ Status Frame::run() {
     std::lock_guard lock(generator->mutex());
     generatorState = generator->get_state();
   }
+  if (executable.folded)
+    addFoldedWeights();
   Status status = graph.function(this, data.data(), symbols.data(), &hooks, graph.kernels.data());
   if (status == Status::Threw && rerunsOnError)
     status = Status::Rerun;
@@ -227,29 +234,13 @@ Status Frame::accept(const CallSite &site, unsigned slot, at::Tensor tensor) {
   return Status::Done;
 }
 
-void Frame::launch(KernelFunction kernel, const int64_t *arguments, int64_t tiles, int64_t work,
-                   int64_t scratchBytes) {
-  struct Job {
-    KernelFunction kernel;
-    const int64_t *arguments;
-    int64_t tiles, tasks, scratchBytes;
-    char *scratch;
-  };
-  int64_t tasks = std::min(tiles, work / workPerThread);
-  tasks = tasks < 2 ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
-  c10::DataPtr scratch;
-  if (scratchBytes)
-    scratch = allocateBuffer(scratchBytes * tasks);
-  Job job{kernel, arguments, tiles, tasks, scratchBytes, static_cast<char *>(scratch.get())};
-  auto runTasks = [](int64_t first, int64_t last, void *context) {
-    const Job &job = *static_cast<Job *>(context);
-    job.kernel(job.arguments, job.tiles * first / job.tasks, job.tiles * last / job.tasks,
-               job.scratch + job.scratchBytes * first);
-  };
-  if (tasks == 1)
-    runTasks(0, 1, &job);
-  else
-    TORCH_CHECK(!torch_parallel_for(0, tasks, 1, runTasks, &job), "llvmjit: cannot start threads");
+void Frame::addFoldedWeights() {
+  c10::SmallVector<const at::Tensor *, 16> weights;
+  for (unsigned slot : executable.graph->frozen)
+    weights.push_back(inputs[slot]);
+  unsigned slot = inputs.size();
+  for (at::Tensor &folded : executable.folded->get(weights))
+    fill(slot++, std::move(folded));
 }
 
 } // namespace llvmjit

@@ -57,7 +57,8 @@ Value makeInvisible(UpdateOp update) {
   OpBuilder builder(update);
   Value value = update.getValue();
   update.getResult().replaceUsesWithIf(value, [](OpOperand &use) {
-    return isLazy(use.getOwner()) || isa<ReduceOp, MaterializeOp>(use.getOwner());
+    return isLazy(use.getOwner()) || isReduction(use.getOwner()) ||
+           isa<MaterializeOp>(use.getOwner());
   });
   Value placed = MaterializeOp::create(builder, update.getLoc(), update.getType(), value);
   update.replaceAllUsesWith(placed);

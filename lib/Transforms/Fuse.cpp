@@ -6,11 +6,13 @@
 // same iteration of it.
 
 #include "llvmjit/Support/Bounds.h"
+#include "llvmjit/Transforms/Blocking.h"
 #include "llvmjit/Transforms/Passes.h"
 #include "llvmjit/Transforms/Stage.h"
 
 #include "mlir/IR/IRMapping.h"
 
+#include <cmath>
 #include <deque>
 
 using namespace mlir;
@@ -30,6 +32,11 @@ constexpr size_t siblingWindow = 4;
 constexpr double enoughTasks = 64, smallTask = 1 << 16;
 /// The iterations that a task takes of a shared loop that is also vectorized.
 constexpr double vectorTask = 64;
+/// A contraction takes long to compile, and kernels with several are seldom equal.
+constexpr size_t contractionCodeSize = 128;
+/// The results of a contraction's tile should stay in cache, unless storing them all would take
+/// this many times the memory of its operands.
+constexpr double maxTileResults = 1 << 16, largeExpansion = 4;
 
 struct Member {
   explicit Member(Operation *op) : stage(op), order(stage.loopOrder()) {
@@ -39,11 +46,16 @@ struct Member {
       else
         reads.push_back(std::move(access));
     }
+    if (stage.contraction) {
+      blocking.emplace(stage.contraction);
+      codeSize = contractionCodeSize;
+    }
   }
 
   Stage stage;
   std::vector<Access> reads;
   Dims order, shared;
+  std::optional<Blocking> blocking;
   size_t codeSize = 0;
 };
 
@@ -72,6 +84,37 @@ bool isWorthKeeping(const Member &member, const Dims &shared) {
   bool mayBeFew = product(outer).isConstant() && !product(inner).isConstant();
   return losesNothing || estimate(outer) / grain >= enoughTasks ||
          (estimate(inner) * grain <= smallTask && !(mayBeFew && estimate(outer) / grain < 4));
+}
+
+/// Whether a contraction still runs well if only `shared` are tiled.
+bool keepsGoodTiles(const Member &member, const Dims &shared) {
+  const Exprs &sizes = member.stage.sizes;
+  double tiles = 1, results = 1, operands = 0;
+  for (auto [dim, tile] : llvm::enumerate(member.blocking->tile)) {
+    double length = estimate(std::span(&sizes[dim], 1));
+    double count =
+        llvm::is_contained(shared, dim) ? std::ceil(length / std::max(estimate(tile), 1.0)) : 1;
+    tiles *= count;
+    results *= length / count;
+  }
+  for (const Access &read : member.reads)
+    operands += estimate(typeOf(read.tensor).getSizes());
+  return tiles >= member.blocking->fewestTiles &&
+         (results <= maxTileResults || results * tiles > largeExpansion * operands);
+}
+
+/// Whether the tiles of `leader` hold whole blocks of `member`. Both are contractions.
+bool tilesSuit(const Member &leader, const Dims &leaderShared, const Member &member,
+               const Dims &shared) {
+  for (auto [leading, dim] : llvm::zip(leaderShared, shared)) {
+    const Expr &tile = leader.blocking->tile[leading];
+    int64_t block = member.blocking->block[dim];
+    bool isExact = dim == member.blocking->axis;
+    if (tile != member.stage.sizes[dim] && tile != member.blocking->tile[dim] &&
+        (isExact ? mod(tile, block) != 0 : estimate(tile) < double(4 * block - 3)))
+      return false;
+  }
+  return true;
 }
 
 Dims keepMatched(const Dims &shared, const Match &match) {
@@ -135,13 +178,24 @@ bool tryToJoin(Group &group, Member &member) {
       shared.push_back(*dim);
   auto update = dyn_cast<UpdateOp>(member.stage.op);
   member.stage.setShared(shared);
+  // The first contraction decides the tiles, also for the stages that cost less than it does.
+  auto found = llvm::find_if(group.members, [](const Member &other) { return other.blocking; });
+  const Member &leader = found == group.members.end() ? member : *found;
+  Dims leaderShared = &leader == &member ? shared : keepMatched(leader.shared, *match);
+  auto keeps = [&](const Member &other, const Dims &kept) {
+    if (other.blocking)
+      return (kept.size() == other.stage.parallelDims().size() || keepsGoodTiles(other, kept)) &&
+             tilesSuit(leader, leaderShared, other, kept);
+    return (leader.blocking && estimate(other.stage.sizes) * 4 <= estimate(leader.stage.sizes)) ||
+           isWorthKeeping(other, kept);
+  };
   auto agrees = [&](const Member &other) {
     Dims kept = keepMatched(other.shared, *match);
     other.stage.setShared(kept);
-    return (kept == other.shared || isWorthKeeping(other, kept)) &&
+    return (kept == other.shared || keeps(other, kept)) &&
            (!update || mayOverwrite(member.stage, other.stage, update.getDest()));
   };
-  if (!isWorthKeeping(member, shared) || !llvm::all_of(group.members, agrees))
+  if (!keeps(member, shared) || !llvm::all_of(group.members, agrees))
     return false;
   for (Member &other : group.members)
     other.shared = keepMatched(other.shared, *match);
@@ -227,7 +281,7 @@ private:
   static void cloneOperands(Operation *op, OpBuilder &builder, IRMapping &clones) {
     for (OpOperand &operand : op->getOpOperands()) {
       Operation *source = operand.get().getDefiningOp();
-      if (!isLazy(source) && !isa_and_nonnull<ReduceOp>(source))
+      if (!isLazy(source) && !isReduction(source))
         continue;
       if (!clones.contains(operand.get())) {
         Operation *clone = source->clone();
@@ -264,9 +318,15 @@ void exposeResults(KernelOp kernel) {
 struct Fuse : impl::FuseBase<Fuse> {
   void runOnOperation() override {
     Block &body = *getOperation().getBody();
+    for (ContractOp op : body.getOps<ContractOp>()) {
+      if (!Blocking::isSet(op)) {
+        op.emitOpError("expected a blocking; run --trace-assign-layouts first");
+        return signalPassFailure();
+      }
+    }
     Fuser fuser;
     for (Operation &op : llvm::make_early_inc_range(body)) {
-      if (isLazy(&op) || isa<ReduceOp>(op))
+      if (isLazy(&op) || isReduction(&op))
         continue;
       // It joins no kernel, so it must not use the result of one, which is built further down.
       if (auto empty = dyn_cast<MaterializeOp>(op); empty && empty.getType().isEmpty()) {
@@ -279,7 +339,7 @@ struct Fuse : impl::FuseBase<Fuse> {
         fuser.add(&op);
     }
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-      if (op.use_empty() && (isLazy(&op) || isa<ReduceOp>(op)))
+      if (op.use_empty() && (isLazy(&op) || isReduction(&op)))
         op.erase();
     for (KernelOp kernel : llvm::make_early_inc_range(body.getOps<KernelOp>()))
       if (kernel.getBody()->empty() || !isa<YieldOp>(kernel.getBody()->back()))

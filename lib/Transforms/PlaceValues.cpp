@@ -84,8 +84,8 @@ public:
     measure();
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(body))))
       decide(op);
-    for (Operation &op : body)
-      finish(&op);
+    for (UpdateOp update : body.getOps<UpdateOp>())
+      separateOverlap(update);
     eraseDeadOps(body);
   }
 
@@ -107,13 +107,12 @@ private:
     size_t expires = SIZE_MAX;
   };
 
-  /// A materialize at the builder's position, whose layout `finish` will choose.
+  /// A materialize at the builder's position.
   MaterializeOp store(Value value) {
     trace::TensorType type = typeOf(value);
-    auto op = MaterializeOp::create(builder, value.getLoc(),
-                                    type.placed(contiguousStrides(type.getSizes())), value);
-    undecided.insert(op);
-    return op;
+    return MaterializeOp::create(builder, value.getLoc(),
+                                 type.placed(contiguousStrides(type.getSizes())), value,
+                                 /*anyLayout=*/!contiguous.contains(value));
   }
 
   /// Where a lazy value would be stored only to have much of it replaced, picks each element from
@@ -176,15 +175,17 @@ private:
       end = end.user_begin()->getResult(0);
     auto wanted = llvm::find_if(end.getUsers(), llvm::IsaPred<MaterializeOp>);
     Value dest = update.getDest();
-    if (wanted != end.user_end() && undecided.erase(dest.getDefiningOp()))
-      dest.setType(wanted->getResult(0).getType());
+    // A first layout stays, since the chain's types now depend on it.
+    if (auto first = dest.getDefiningOp<MaterializeOp>(); first && first.getAnyLayout()) {
+      first.setAnyLayout(false);
+      if (wanted != end.user_end())
+        dest.setType(wanted->getResult(0).getType());
+    }
     for (Value link = update;; link = link.user_begin()->getResult(0)) {
       link.setType(dest.getType());
       if (link == end)
         break;
     }
-    // A first layout stays, since the chain's types now depend on it.
-    undecided.erase(dest.getDefiningOp());
     if (wanted != end.user_end() && wanted->getResult(0).getType() == dest.getType()) {
       claimed.push_back(*wanted);
       wanted->getResult(0).replaceAllUsesWith(end);
@@ -284,14 +285,15 @@ private:
   void decide(Operation *op) {
     if (auto update = dyn_cast<UpdateOp>(op))
       return addRoot(update->getOperands().drop_front(), times[op]);
-    if (isa<ReduceOp>(op))
+    if (isReduction(op))
       storeForAllUsers(op->getResult(0));
     if (isa<ReduceOp, MaterializeOp>(op))
       return addRoot(op->getOperand(0), times[op]);
     if (!isLazy(op))
       return;
     Value value = op->getResult(0);
-    if (shouldStore(op, demands[value])) {
+    if (llvm::any_of(op->getUsers(), llvm::IsaPred<ContractOp>) ||
+        shouldStore(op, demands[value])) {
       storeForAllUsers(value);
       demands[value].clear();
       addRoot(value, times[op]);
@@ -307,36 +309,16 @@ private:
     }
   }
 
-  /// A stored value is laid out like what it is computed from.
-  void chooseLayout(MaterializeOp op) {
-    if (contiguous.contains(op.getInput()))
+  void separateOverlap(UpdateOp update) {
+    if (mayOverwrite(Stage(update), Stage(update), update.getDest()))
       return;
-    Stage stage(op);
-    std::vector<unsigned> order;
-    for (unsigned dim : stage.loopOrder(/*followWrite=*/false))
-      if (const auto *kept = llvm::find(ArrayRef(stage.map), Expr::dim(dim));
-          kept != ArrayRef(stage.map).end())
-        order.push_back(kept - stage.map.data());
-    op.getResult().setType(op.getType().placed(denseStrides(op.getType().getSizes(), order)));
-  }
-
-  void finish(Operation *op) {
-    if (undecided.contains(op))
-      chooseLayout(cast<MaterializeOp>(op));
-    auto update = dyn_cast<UpdateOp>(op);
-    if (!update || mayOverwrite(Stage(op), Stage(op), update.getDest()))
-      return;
-    builder.setInsertionPoint(op);
-    for (OpOperand &operand : op->getOpOperands().drop_front()) {
-      MaterializeOp stored = store(operand.get());
-      chooseLayout(stored);
-      operand.set(stored);
-    }
+    builder.setInsertionPoint(update);
+    for (OpOperand &operand : update->getOpOperands().drop_front())
+      operand.set(store(operand.get()));
   }
 
   Block &body;
   OpBuilder builder;
-  DenseSet<Operation *> undecided;
   DenseSet<Value> contiguous;
   SmallVector<Operation *> claimed;
   DenseMap<Operation *, size_t> times;

@@ -48,7 +48,9 @@ public:
         worklist.emplace_back(outer.getInput().getDefiningOp<ReduceOp>(), true);
       } else if (needsWidening()) {
         Value wide = createCast(builder, loc, op.getInput(), DType::F64);
-        replacement = createCast(builder, loc, reduce(wide, op.getDims()), DType::F32);
+        Value total = reduce(wide, op.getDims());
+        total.getDefiningOp<ReduceOp>().setTriangleAttr(op.getTriangleAttr());
+        replacement = createCast(builder, loc, total, DType::F32);
       } else {
         return;
       }
@@ -97,6 +99,8 @@ private:
   bool runsAcrossRows() const { return stage.isParallel(order.back()); }
 
   bool needsSplit() {
+    if (op.getTriangle())
+      return false;
     Expr results = product(op.getType().getSizes());
     double tasks = estimate(results) / (runsAcrossRows() ? lanes : 1);
     if (!upperBound(extent))

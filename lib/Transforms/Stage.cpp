@@ -3,6 +3,7 @@
 #include "llvmjit/Transforms/Stage.h"
 
 #include "llvmjit/Support/Bounds.h"
+#include "llvmjit/Transforms/Blocking.h"
 
 #include <set>
 
@@ -33,19 +34,29 @@ Stage::Stage(Operation *op) : op(op) {
   } else if (target = op->getResult(0); auto update = dyn_cast<UpdateOp>(op)) {
     readScatter(update);
   } else {
-    value = isa<ReduceOp>(op) ? target : op->getOperand(0);
+    value = isReduction(op) ? target : op->getOperand(0);
     map = identityMap(typeOf(value).getRank());
   }
   if (auto reduce = value.getDefiningOp<ReduceOp>()) {
     value = reduce.getInput();
+    sizes = typeOf(value).getSizes();
     combiner = reduce.getCombiner();
-    reduced = reduce.getDims();
-    Exprs kept = identityMap(typeOf(value).getRank());
-    for (int32_t dim : llvm::reverse(*reduced))
+    reduced.emplace(reduce.getDims().begin(), reduce.getDims().end());
+    triangle = reduce.getTriangle().value_or(triangle);
+    Exprs kept = identityMap(sizes.size());
+    for (unsigned dim : llvm::reverse(*reduced))
       kept.erase(kept.begin() + dim);
     map = compose(map, kept, {});
+  } else if ((contraction = value.getDefiningOp<ContractOp>())) {
+    value = nullptr;
+    sizes = contraction.getSizes();
+    combiner = Combiner::sum;
+    reduced =
+        llvm::to_vector<6>(llvm::seq<unsigned>(contraction.getType().getRank(), sizes.size()));
+    triangle = contraction.getTriangle().value_or(triangle);
+  } else {
+    sizes = typeOf(value).getSizes();
   }
-  sizes = typeOf(value).getSizes();
   map = compose(map, identityMap(sizes.size()), sizes);
 }
 
@@ -57,7 +68,10 @@ std::vector<Access> Stage::evaluations(size_t limit) const {
       found.push_back({operand, std::move(position)});
   };
   Exprs start = ownPosition(sizes);
-  visit(value, start);
+  if (value)
+    visit(value, start);
+  for (unsigned operand = 0; contraction && operand < 2; ++operand)
+    visit(contraction->getOperand(operand), ContractOp(contraction).getMap(operand));
   for (Value index : indices)
     visit(index, typeOf(index).getRank() ? start : Exprs());
   unsigned nextIndex = indices.size();
@@ -81,6 +95,8 @@ Exprs ownPosition(const Exprs &sizes) {
 // As in TensorIterator::reorder_dimensions: the first access that moves along both of two
 // dimensions says which is the inner one. Accesses that move along more dimensions are asked first.
 Dims Stage::loopOrder(bool followWrite) const {
+  if (contraction && Blocking::isSet(contraction))
+    return Blocking(contraction).order;
   std::vector<Access> accesses = reads(maxOrderEvaluations);
   if (followWrite)
     accesses.insert(accesses.begin(), write());
@@ -119,7 +135,7 @@ Dims Stage::loopOrder(bool followWrite) const {
 
 bool Stage::isParallel(unsigned dim) const {
   if (reduced)
-    return !llvm::is_contained(*reduced, int32_t(dim));
+    return !llvm::is_contained(*reduced, dim);
   return indices.empty() || llvm::any_of(map, [&](const Expr &index) {
            Expr rest = index - Expr::dim(dim);
            return !rest.uses(Atom::Kind::Dim) && !rest.uses(Atom::Kind::Index);

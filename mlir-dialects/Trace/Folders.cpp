@@ -29,6 +29,18 @@ bool isIdentity(const Exprs &map, const Exprs &sourceSizes, const Exprs &sizes) 
   return true;
 }
 
+/// If `op` is a plain view, the map into its source of a reader of `sizes` that has `map`.
+std::optional<Exprs> throughView(Operation *op, const Exprs &map, const Exprs &sizes) {
+  auto view = dyn_cast_or_null<ReindexOp>(op);
+  if (!view || view.getOtherwise() || !view.getIndices().empty())
+    return std::nullopt;
+  Exprs composed = compose(view.getMap(), map, sizes);
+  unsigned variables = 0;
+  for (const Expr &expr : composed)
+    expr.forEachVariable([&](const Atom &) { ++variables; });
+  return variables <= maxMapVariables ? std::optional(composed) : std::nullopt;
+}
+
 OpFoldResult ifSameType(Operation *op, Value replacement) {
   return replacement.getType() == op->getResult(0).getType() ? replacement : Value();
 }
@@ -81,17 +93,11 @@ OpFoldResult ReindexOp::fold(FoldAdaptor) {
     getOtherwiseMutable().clear();
     changed = true;
   }
-  auto inner = getSource().getDefiningOp<ReindexOp>();
-  if (inner && !inner.getOtherwise() && inner.getIndices().empty()) {
-    Exprs map = compose(inner.getMap(), getMap(), sizes);
-    unsigned variables = 0;
-    for (const Expr &expr : map)
-      expr.forEachVariable([&](const Atom &) { ++variables; });
-    if (variables <= maxMapVariables) {
-      setMap(map);
-      getSourceMutable().assign(inner.getSource());
-      changed = true;
-    }
+  Operation *inner = getSource().getDefiningOp();
+  if (std::optional<Exprs> map = throughView(inner, getMap(), sizes)) {
+    setMap(*map);
+    getSourceMutable().assign(inner->getOperand(0));
+    changed = true;
   }
   if (getSource().getType() == getType() && isIdentity(getMap(), sizes, sizes))
     return getSource();
@@ -100,6 +106,33 @@ OpFoldResult ReindexOp::fold(FoldAdaptor) {
 
 OpFoldResult ReduceOp::fold(FoldAdaptor) {
   return getDims().empty() ? ifSameType(*this, getInput()) : OpFoldResult();
+}
+
+Exprs ContractOp::getSizes() {
+  Exprs sizes = getType().getSizes();
+  llvm::append_range(sizes, getTerms());
+  return sizes;
+}
+
+void ContractOp::read(unsigned operand, Value tensor, const Exprs &map) {
+  setOperand(operand, tensor);
+  operand ? setRhsMap(map) : setLhsMap(map);
+}
+
+// The maps take in views, and see through the copies that eager makes to suit its own kernels.
+OpFoldResult ContractOp::fold(FoldAdaptor) {
+  bool changed = false;
+  for (unsigned operand : {0, 1}) {
+    while (Operation *source = getOperand(operand).getDefiningOp()) {
+      std::optional<Exprs> map =
+          isa<CopyOp>(source) ? getMap(operand) : throughView(source, getMap(operand), getSizes());
+      if (!map)
+        break;
+      read(operand, source->getOperand(0), *map);
+      changed = true;
+    }
+  }
+  return changed ? getResult() : Value();
 }
 
 bool UpdateOp::overwritesAll() {
@@ -188,7 +221,18 @@ Value createReduce(OpBuilder &builder, Location loc, Combiner combiner, Value in
   for (int32_t dim : llvm::reverse(dims))
     sizes.erase(sizes.begin() + dim);
   auto type = TensorType::get(sizes, typeOf(input).getElementType());
-  return builder.createOrFold<ReduceOp>(loc, type, combiner, input, dims);
+  return builder.createOrFold<ReduceOp>(loc, type, combiner, input, dims, nullptr);
+}
+
+Value createContract(OpBuilder &builder, Location loc, Value lhs, const Exprs &lhsMap, Value rhs,
+                     const Exprs &rhsMap, const Exprs &sizes, size_t summed) {
+  auto split = sizes.end() - ptrdiff_t(summed);
+  Type element = toElementType(builder.getContext(), mathType(typeOf(lhs).getDType()));
+  Exprs position = identityMap(sizes.size());
+  return builder.createOrFold<ContractOp>(
+      loc, TensorType::get(Exprs(sizes.begin(), split), element), lhs,
+      compose(lhsMap, position, sizes), rhs, compose(rhsMap, position, sizes),
+      Exprs(split, sizes.end()), nullptr);
 }
 
 } // namespace llvmjit::trace

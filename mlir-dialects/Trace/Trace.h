@@ -37,6 +37,7 @@ template <typename T> T selectByClass(DType type, T onFloat, T onSigned, T onUns
 llvm::LogicalResult verifyArithmetic(mlir::Operation *op);
 
 template <typename Op> struct Lazy : mlir::OpTrait::TraitBase<Op, Lazy> {};
+template <typename Op> struct Reduction : mlir::OpTrait::TraitBase<Op, Reduction> {};
 template <typename Op> struct SameAsAten : mlir::OpTrait::TraitBase<Op, SameAsAten> {};
 template <typename Op> struct Arithmetic : mlir::OpTrait::TraitBase<Op, Arithmetic> {
   static llvm::LogicalResult verifyTrait(mlir::Operation *op) { return verifyArithmetic(op); }
@@ -88,5 +89,9 @@ mlir::Value createReindex(mlir::OpBuilder &builder, mlir::Location loc, mlir::Va
                           mlir::Value otherwise = {});
 mlir::Value createReduce(mlir::OpBuilder &builder, mlir::Location loc, Combiner combiner,
                          mlir::Value input, llvm::ArrayRef<int32_t> dims);
+/// The last `summed` of `sizes` are summed.
+mlir::Value createContract(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value lhs,
+                           const Exprs &lhsMap, mlir::Value rhs, const Exprs &rhsMap,
+                           const Exprs &sizes, size_t summed);
 
 } // namespace llvmjit::trace

@@ -25,8 +25,13 @@ def Trace_GraphOp : Trace_Op<"graph", [IsolatedFromAbove, SingleBlock, Symbol]> 
   let summary = "A recorded function";
   let description = [{
     The caller binds the symbols that the argument types mention, and any other that no op binds.
+
+    The arguments listed in `frozen` keep their values from call to call. A graph named by `folder`
+    takes those, and its results are this graph's last arguments.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name);
+  let arguments = (ins SymbolNameAttr:$sym_name,
+                       DefaultValuedOptionalAttr<DenseI32ArrayAttr, "{}">:$frozen,
+                       OptionalAttr<FlatSymbolRefAttr>:$folder);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
@@ -270,16 +275,45 @@ def Trace_ReindexOp : Trace_Op<"reindex", [Trace_Lazy, AttrSizedOperandSegments]
   let hasFolder = 1;
 }
 
-def Trace_ReduceOp : Trace_Op<"reduce", [Pure]> {
-  let summary = "Combines, in any order, the elements along `dims`, which the result lacks";
-  let arguments = (ins Trace_Combiner:$combiner, Trace_Tensor:$input, DenseI32ArrayAttr:$dims);
+// `triangle` is two dimensions, a column and a row. Where the column is past the row, the terms
+// change nothing or, if the column is one of the result's, no one looks at the result.
+class Trace_Reduction<string mnemonic, dag ownArguments>
+    : Trace_Op<mnemonic, [Pure, Trace_Trait<"Reduction">]> {
+  let arguments = !con(ownArguments, (ins OptionalAttr<DenseI32ArrayAttr>:$triangle));
   let results = (outs Trace_Tensor:$result);
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def Trace_ReduceOp : Trace_Reduction<"reduce",
+    (ins Trace_Combiner:$combiner, Trace_Tensor:$input, DenseI32ArrayAttr:$dims)> {
+  let summary = "Combines, in any order, the elements along `dims`, which the result lacks";
   let assemblyFormat = [{
     $combiner $input `over` $dims attr-dict
     `:` qualified(type($input)) `->` qualified(type($result))
   }];
-  let hasVerifier = 1;
-  let hasFolder = 1;
+}
+
+def Trace_ContractOp : Trace_Reduction<"contract",
+    (ins Trace_Tensor:$lhs, Trace_ExprsAttr:$lhsMap, Trace_Tensor:$rhs, Trace_ExprsAttr:$rhsMap,
+         Trace_ExprsAttr:$terms)> {
+  let summary = "Sums `lhs[lhsMap] * rhs[rhsMap]`, in any order and with fused multiply-add";
+  let description = [{
+    The maps read the result's dimensions, then those that are summed, whose sizes are `terms`.
+    The operands have one float type, and the result has the type that PyTorch sums those in.
+
+    This one op is every matrix product and convolution.
+  }];
+  let assemblyFormat = [{
+    $lhs `` custom<Exprs>($lhsMap) `*` $rhs `` custom<Exprs>($rhsMap) `over` custom<Exprs>($terms)
+    attr-dict `:` functional-type(operands, $result)
+  }];
+  let extraClassDeclaration = [{
+    /// Of the result's dimensions, then of those that are summed.
+    Exprs getSizes();
+    const Exprs &getMap(unsigned operand) { return operand ? getRhsMap() : getLhsMap(); }
+    void read(unsigned operand, ::mlir::Value tensor, const Exprs &map);
+  }];
 }
 
 // The element of `value` at `d0, d1, ...` goes to `dest[map]`, where the map reads as in
@@ -313,7 +347,8 @@ def Trace_UpdateOp : Trace_Scatter<"update", [DeclareOpInterfaceMethods<MemoryEf
 
 def Trace_MaterializeOp : Trace_Op<"materialize"> {
   let summary = "Stores a value in memory of its own";
-  let arguments = (ins Trace_Tensor:$input);
+  let description = "With `anyLayout`, only kernels read it, so its strides may yet be changed.";
+  let arguments = (ins Trace_Tensor:$input, UnitAttr:$anyLayout);
   let results = (outs Res<Trace_PlacedTensor, "", [MemAlloc]>:$result);
   let assemblyFormat = [{
     $input attr-dict `:` qualified(type($input)) `->` qualified(type($result))

@@ -74,6 +74,12 @@ LogicalResult verifyScalar(Operation *op, Value value, DType type) {
                  failed(verifyElements(op, value, toElementType(op->getContext(), type))));
 }
 
+LogicalResult verifyTriangle(Operation *op, std::optional<ArrayRef<int32_t>> dims, size_t rank) {
+  if (dims && (dims->size() != 2 || llvm::any_of(*dims, [&](size_t dim) { return dim >= rank; })))
+    return op->emitOpError("expected a triangle of two dimensions below ") << rank;
+  return success();
+}
+
 LogicalResult verifyArguments(Operation *op, const Argument::List &arguments) {
   bool inRange = true;
   forEachLeaf(arguments, [&](const Argument &argument) {
@@ -101,6 +107,9 @@ LogicalResult GraphOp::verify() {
       return emitOpError("expected arguments with strides, found ") << type;
   if (!isa<ReturnOp>(getBody()->back()))
     return emitOpError("must end with trace.return");
+  for (unsigned number : getFrozen())
+    if (number >= getBody()->getNumArguments())
+      return emitOpError("has no argument ") << int32_t(number) << " to freeze";
   return success();
 }
 
@@ -192,6 +201,23 @@ LogicalResult ReduceOp::verify() {
   if (isHalf(input.getDType()))
     return emitOpError("does not accumulate in ") << input.getElementType();
   return failure(failed(verifyElements(*this, getInput(), getType().getElementType())) ||
+                 failed(verifyTriangle(*this, getTriangle(), input.getRank())) ||
+                 failed(verifyComputed(*this)));
+}
+
+LogicalResult ContractOp::verify() {
+  TensorType lhs = getLhs().getType();
+  Exprs sizes = getSizes();
+  if (!isFloat(lhs.getDType()))
+    return emitOpError("is not defined for ") << lhs.getElementType();
+  if (llvm::is_contained(sizes, Expr(0)))
+    return emitOpError("expected sizes above zero, found ") << str(sizes);
+  Type total = toElementType(getContext(), mathType(lhs.getDType()));
+  return failure(failed(verifyMap(*this, getLhsMap(), getLhs(), sizes, {})) ||
+                 failed(verifyMap(*this, getRhsMap(), getRhs(), sizes, {})) ||
+                 failed(verifyElements(*this, getRhs(), lhs.getElementType())) ||
+                 failed(verifyElements(*this, getResult(), total)) ||
+                 failed(verifyTriangle(*this, getTriangle(), sizes.size())) ||
                  failed(verifyComputed(*this)));
 }
 

@@ -4,6 +4,7 @@ Most graphs are one segment. A segment ends at control flow, after an operator w
 and around a node that acts on something other than tensors. Those nodes run in Python.
 """
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._extension import _C
 from ._nodes import Role, classify
-from ._options import parse_options
+from ._options import Options, parse_options
 from ._scopes import compile_with_cleanup
 from ._segment import Segment
 
@@ -32,8 +33,8 @@ def compile_graph(
     """Nothing is compiled yet: the example inputs may be fake, so the first call is recorded."""
     if mode not in (None, "default"):
         raise ValueError(f"llvmjit has no mode {mode!r}. The only valid mode is 'default'.")
-    parse_options(options)
-    function = compile_with_cleanup(module, _compile)
+    compile_one = functools.partial(_compile, options=parse_options(options))
+    function = compile_with_cleanup(module, compile_one)
     return _without_overrides(function) if _has_inlined_overrides(example_inputs) else function
 
 
@@ -59,18 +60,18 @@ def _without_overrides(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _compile(module: fx.GraphModule) -> Callable[..., Any]:
+def _compile(module: fx.GraphModule, options: Options) -> Callable[..., Any]:
     roles = classify(module.graph)
     if Role.TRANSFORM in roles.values():
-        whole = _stitch(module, {}, [])
+        whole = _stitch(module, {}, [], options)
         return _uncompiled(whole, "it uses a torch.func transform or forward-mode AD")
     returned: Any = module.graph.output_node().args[0]
     is_flat = isinstance(returned, tuple) and all(isinstance(value, fx.Node) for value in returned)
     runs = _find_runs(roles)
     if is_flat and [len(run) for run in runs] == [len(roles)]:
         inputs = module.graph.find_nodes(op="placeholder")
-        return Segment(inputs, runs[0], returned).run
-    return _stitch(module, roles, runs)
+        return Segment(inputs, runs[0], returned, options).run
+    return _stitch(module, roles, runs, options)
 
 
 def _find_runs(roles: Mapping[fx.Node, Role]) -> list[list[fx.Node]]:
@@ -90,7 +91,10 @@ def _find_runs(roles: Mapping[fx.Node, Role]) -> list[list[fx.Node]]:
 
 
 def _stitch(
-    module: fx.GraphModule, roles: Mapping[fx.Node, Role], runs: list[list[fx.Node]]
+    module: fx.GraphModule,
+    roles: Mapping[fx.Node, Role],
+    runs: list[list[fx.Node]],
+    options: Options,
 ) -> Callable[..., Any]:
     """A function that calls the segments and runs the other nodes itself."""
     graph = fx.Graph()
@@ -110,14 +114,14 @@ def _stitch(
             used = (source for member in run for source in member.all_input_nodes)
             inputs = [source for source in dict.fromkeys(used) if source not in members]
             outputs = [member for member in run if not members.issuperset(member.users)]
-            segment = Segment(inputs, run, outputs)
+            segment = Segment(inputs, run, outputs, options)
             results = call(segment.run, tuple(values[source] for source in inputs))
             for number, output in enumerate(outputs):
                 values[output] = graph.call_function(operator.getitem, (results, number))
         elif node in in_runs:
             continue
         elif roles.get(node) in (Role.CONTROL, Role.OPAQUE):
-            function, args = _replace_higher_order(module, node)
+            function, args = _replace_higher_order(module, node, options)
             values[node] = call(function, *fx.map_arg((args, node.kwargs), values.__getitem__))
         else:
             values[node] = graph.node_copy(node, values.__getitem__)
@@ -129,14 +133,14 @@ def _stitch(
 
 
 def _replace_higher_order(
-    module: fx.GraphModule, node: fx.Node
+    module: fx.GraphModule, node: fx.Node, options: Options
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """What to call in place of a higher-order operator, and with which arguments."""
     target: Any = node.target
     args: tuple[Any, ...] = node.args
 
     def compile_body(body: fx.Node) -> Callable[..., Any]:
-        return _compile(operator.attrgetter(str(body.target))(module))
+        return _compile(operator.attrgetter(str(body.target))(module), options)
 
     if target is torch.ops.higher_order.cond:
         on_true, on_false = map(compile_body, args[1:3])
@@ -157,9 +161,9 @@ def _replace_higher_order(
     if target.name() == "tag_activation_checkpoint":
         forward = compile_body(args[0])
 
-        def checkpoint(body: Any, *operands: Any, **options: Any) -> Any:
+        def checkpoint(body: Any, *operands: Any, **settings: Any) -> Any:
             if torch.is_grad_enabled():
-                return uncompiled(body, *operands, **options)
+                return uncompiled(body, *operands, **settings)
             return forward(*operands)
 
         return checkpoint, args

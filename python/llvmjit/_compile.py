@@ -34,7 +34,7 @@ def compile(
         )
     if dynamic is not None and not isinstance(dynamic, bool):
         raise TypeError(f"`dynamic` takes True, False or None, not {dynamic!r}.")
-    parse_options(options)
+    freeze = parse_options(options).freeze
     again = functools.partial(
         compile, backend=backend, fullgraph=fullgraph, dynamic=dynamic, options=options
     )
@@ -44,7 +44,8 @@ def compile(
         raise TypeError(f"llvmjit.compile takes a function or a module, not {type(fn).__name__}.")
 
     def wrap(target: Any) -> Any:
-        return _C.compile_function(target, bool(fullgraph), dynamic, backend == "llvmjit", None)
+        has_kernels = backend == "llvmjit"
+        return _C.compile_function(target, bool(fullgraph), dynamic, has_kernels, freeze, None)
 
     if isinstance(fn, torch.nn.Module):
         return _twin_of(fn, wrap, again)

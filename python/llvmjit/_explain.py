@@ -97,7 +97,7 @@ def explain(fn: Callable[..., Any]) -> Callable[..., Explanation]:
 
     def run(*args: Any, **kwargs: Any) -> Explanation:
         traces: list[dict[str, Any]] = []
-        result = _C.compile_function(fn, False, None, True, traces)(*args, **kwargs)
+        result = _C.compile_function(fn, False, None, True, False, traces)(*args, **kwargs)
         return Explanation(traces, result)
 
     return run

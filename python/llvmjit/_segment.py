@@ -10,6 +10,7 @@ from torch import fx
 from ._errors import warn_of_internal_error
 from ._extension import _C
 from ._nodes import EFFECTLESS, example_of, source_of
+from ._options import Options
 
 # Recordings of one segment, for calls that differ in ways that Dynamo's guards let through.
 MAX_VARIANTS = 16
@@ -21,11 +22,13 @@ class Segment:
         inputs: Sequence[fx.Node],
         nodes: Sequence[fx.Node],
         outputs: Sequence[fx.Node],
+        options: Options,
     ) -> None:
         # Dynamo may clear the nodes' metadata once the backend has returned.
         self._inputs = {node: _describe(example_of(node)) for node in inputs}
         self._nodes = {node: source_of(node) for node in nodes}
         self._outputs = outputs
+        self._options = options
         self._variants = _C.Variants()
         self._failure: str | None = None
 
@@ -65,7 +68,7 @@ class Segment:
     def _record(self, args: tuple[Any, ...]) -> Any:
         if self._variants:
             _C.log_recompile(f"{self._where()} is recorded again: no variant fits this call")
-        recorder = _C.Recorder()
+        recorder = _C.Recorder(self._options.freeze)
         stand_ins = recorder.add_arguments(args, list(self._inputs.values()))
         values = dict(zip(self._inputs, stand_ins, strict=True))
         del stand_ins

@@ -22,7 +22,7 @@ ZEROS = {
 
 
 def fn(x):
-    return ((x @ x) @ x).sin() + 1
+    return x.cumsum(0).cumsum(1).sin() + 1
 
 
 def run(compiled=None, calls=3, **options):
@@ -39,7 +39,7 @@ def cold_cache(tmp_path, monkeypatch):
 
 def test_stats():
     run()
-    counts = {"graphs": 1, "graph_runs": 2, "kernels": 1, "library_ops": {"aten::mm": 2}}
+    counts = {"graphs": 1, "graph_runs": 2, "kernels": 1, "library_ops": {"aten::cumsum": 2}}
     assert llvmjit.stats() == ZEROS | counts
 
 
@@ -68,7 +68,7 @@ def test_log_shows_only_the_chosen_topics(capfd, monkeypatch):
 def test_log_names_library_calls(capfd, monkeypatch):
     monkeypatch.setenv("LLVMJIT_LOG", "all")
     run()
-    assert "[llvmjit library] aten::mm" in capfd.readouterr().err
+    assert "[llvmjit library] aten::cumsum" in capfd.readouterr().err
 
 
 def test_log_gives_the_place_and_reason_of_a_fallback(capfd, monkeypatch):

@@ -11,7 +11,6 @@ import llvmjit
 
 # Dynamo takes sizes that are equal in the first call to be one symbol, so these start distinct.
 SIZES = [(6, 11), (3, 40), (17, 17), (4, 7), (33, 8)]
-ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
 
 
 def check_sizes(fn, make_args, **expected):
@@ -86,9 +85,7 @@ def test_attention_block():
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return x + mixed.transpose(1, 2).reshape(batch, length, 16)
 
-    check_sizes(
-        block, lambda *sizes: (torch.randn(*sizes, 16),), library=["aten::addmm", ATTENTION]
-    )
+    check_sizes(block, lambda *sizes: (torch.randn(*sizes, 16),))
 
 
 def test_library_operator_without_a_size_rule():

@@ -76,4 +76,4 @@ def test_resnet18_classifies_alike():
         assert_same(compiled(images), model(images), atol=1e-4)
     stats = llvmjit.stats()
     assert (stats["graphs"], stats["graph_runs"], stats["fallbacks"]) == (1, 2, 0)
-    assert set(stats["library_ops"]) <= {"aten::convolution", "aten::addmm"}
+    assert stats["library_ops"] == {}

@@ -30,7 +30,7 @@ def operands(k, requires_grad=False):
 @pytest.mark.parametrize("name", MODES)
 def test_mode_around_the_call(name):
     with MODES[name]():
-        check(layer, lambda k: operands(k, name != "autocast"), library=["aten::mm"])
+        check(layer, lambda k: operands(k, name != "autocast"))
 
 
 @pytest.mark.parametrize("name", MODES)
@@ -172,4 +172,4 @@ def test_gradients(name):
 @torch.no_grad()
 def test_training_constructs_compile_for_inference(name):
     graphs = 2 if name == "checkpoint" else 1
-    check(DIFFERENTIABLE[name], lambda k: operands(k, True), graphs=graphs, library=["aten::mm"])
+    check(DIFFERENTIABLE[name], lambda k: operands(k, True), graphs=graphs)

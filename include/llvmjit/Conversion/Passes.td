@@ -18,13 +18,16 @@ def Vectorize : Pass<"trace-vectorize", "::mlir::ModuleOp"> {
   let summary = "Turns each linalg.generic into loops of vector code";
   let description = [{
     Expects the output of `--trace-outline-kernels`: operands are `memref.reinterpret_cast`s of
-    flat buffers, and the result of a reduction is set by a `linalg.fill` just before it.
+    flat buffers, and the result of a reduction is set by a `linalg.fill` just before it. A
+    generic with the attribute `blocks` is a contraction, whose loops are already chosen.
   }];
   let options = [
     Option<"vectorBits", "vector-bits", "unsigned", "0",
            "The width of a vector register (default: the host's)">
   ];
-  let dependentDialects = ["::mlir::vector::VectorDialect", "::mlir::scf::SCFDialect"];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
+  ];
 }
 
 def ExpandMath : Pass<"trace-expand-math", "::mlir::ModuleOp"> {

@@ -63,6 +63,8 @@ public:
     /// A library call that may throw for some values comes before all visible writes, and the
     /// graph is left if it does. The caller can then rerun the program to reach its handlers.
     bool rerunsOnError = false;
+    /// What is computed from weights alone is computed once.
+    bool freezes = false;
   };
 
   explicit GraphBuilder(Options options);
@@ -77,6 +79,9 @@ public:
   unsigned addInput(const ObservedTensor &observed, const Exprs &sizes, bool stridesVary);
   /// A fresh 0-d tensor that holds a number.
   unsigned addNumber(const Argument &number, DType dtype);
+
+  /// Notes that the input `tensor` is a weight.
+  void markWeight(unsigned tensor);
 
   /// Returns one tensor for each of the call's results, or nothing if it would be a library call
   /// and `byRuleOnly` is set. Throws Uncompilable.

@@ -45,6 +45,9 @@ struct CompiledGraph {
   GraphPlan plan;
   GraphFunction function;
   std::vector<KernelFunction> kernels;
+  /// Computes the graph's last inputs from those in `frozen`. Null if there is nothing to fold.
+  std::shared_ptr<const CompiledGraph> folder = nullptr;
+  std::vector<unsigned> frozen = {};
   /// None of its code had to be generated, and some came from the disk cache.
   bool isCacheHit;
   /// Keeps the machine code mapped.

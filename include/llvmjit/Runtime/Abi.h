@@ -27,8 +27,11 @@ struct RuntimeHooks {
   Status (*allocate)(Frame *frame, int64_t slot) noexcept;
   Status (*release)(Frame *frame, int64_t slot) noexcept;
   Status (*reserveArena)(Frame *frame, int64_t bytes, char **arena) noexcept;
-  Status (*launch)(Frame *frame, KernelFunction kernel, const int64_t *arguments, int64_t tiles,
-                   int64_t work, int64_t scratchBytes) noexcept;
+  /// The kernel runs after those launched before it, and no later than the next `join`.
+  Status (*launch)(Frame *frame, KernelFunction kernel, const int64_t *arguments,
+                   int64_t argumentCount, int64_t tiles, int64_t work,
+                   int64_t scratchBytes) noexcept;
+  Status (*join)(Frame *frame) noexcept;
 };
 
 /// `data` holds, for each slot, the address of the tensor's first element.

@@ -3,6 +3,7 @@
 
 #include "llvmjit/Jit/CompiledGraph.h"
 #include "llvmjit/Runtime/Ambient.h"
+#include "llvmjit/Runtime/FoldedWeights.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/SmallVector.h>
@@ -75,6 +76,8 @@ private:
   std::vector<Call> calls;
   std::vector<Binding> bindings;
   std::vector<std::pair<unsigned, unsigned>> integerBindings;
+  /// Null unless the graph has a folder.
+  std::unique_ptr<FoldedWeights> folded;
   bool writesInputs = false, returnsViews = false;
 };
 

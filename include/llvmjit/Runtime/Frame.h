@@ -2,6 +2,7 @@
 #pragma once
 
 #include "llvmjit/Runtime/Executable.h"
+#include "llvmjit/Runtime/KernelQueue.h"
 
 namespace llvmjit {
 
@@ -41,8 +42,7 @@ private:
   c10::IValue resolve(const Argument &argument) const;
   Status call(const Executable::Call &call);
   Status accept(const CallSite &site, unsigned slot, at::Tensor tensor);
-  void launch(KernelFunction kernel, const int64_t *arguments, int64_t tiles, int64_t work,
-              int64_t scratchBytes);
+  void addFoldedWeights();
 
   /// Runs a hook's body, and keeps any exception for `run` to throw.
   template <typename Body> Status guarded(const Body &body) noexcept;
@@ -55,6 +55,7 @@ private:
   c10::SmallVector<void *, 16> data;
   c10::SmallVector<int64_t, 8> symbols;
   c10::DataPtr arena;
+  KernelQueue queue;
   std::exception_ptr exception;
 };
 

@@ -25,14 +25,33 @@ def RewriteReductions : GraphPass<"trace-rewrite-reductions"> {
 def PlaceValues : GraphPass<"trace-place-values"> {
   let summary = "Decides which values are stored and which are recomputed where they are used";
   let description = [{
-    Afterwards each reduction feeds one `trace.materialize`, every tensor that is updated, asserted
-    or bound is placed, and nothing reads the caller's memory after it is overwritten.
+    Afterwards each reduction feeds one `trace.materialize`, every tensor that is contracted,
+    updated, asserted or bound is placed, and nothing reads the caller's memory after it is
+    overwritten.
   }];
+}
+
+def AssignLayouts : GraphPass<"trace-assign-layouts"> {
+  let summary = "Chooses the strides of stored values, and how each contraction is blocked";
+  let description = [{
+    Expects the output of `--trace-place-values`. A contraction's operands are laid out or copied to
+    suit it. Any other value is laid out like what it is computed from, so a layout carries on
+    through the graph until it meets a tensor that has to have eager's strides.
+  }];
+  let options = [
+    Option<"vectorBits", "vector-bits", "unsigned", "0",
+           "Plan for a typical processor with vectors of this width (default: for the host)">
+  ];
+}
+
+def FoldWeights : Pass<"trace-fold-weights", "::mlir::ModuleOp"> {
+  let summary = "Moves what is stored from frozen arguments alone into a graph that runs once";
+  let description = "Expects the output of `--trace-assign-layouts`.";
 }
 
 def Fuse : GraphPass<"trace-fuse"> {
   let summary = "Groups stages into kernels";
-  let description = "Expects the output of `--trace-place-values`.";
+  let description = "Expects the output of `--trace-assign-layouts`.";
 }
 
 def Bufferize : GraphPass<"trace-bufferize"> {

@@ -17,7 +17,7 @@ struct Access {
   Expr address() const;
 };
 
-/// A uniform view of `trace.materialize`, `trace.update`, `trace.write` and `trace.reduce`.
+/// A uniform view of `trace.materialize`, `trace.update`, `trace.write` and the reductions.
 struct Stage {
   explicit Stage(mlir::Operation *op);
 
@@ -41,8 +41,10 @@ struct Stage {
   void setShared(const Dims &dims) const;
 
   mlir::Operation *op;
-  /// Evaluated at each position of `sizes`. Of a reduction, its input.
+  /// Evaluated at each position of `sizes`. Of a `trace.reduce`, its input. Null if `contraction`
+  /// is not.
   mlir::Value value;
+  trace::ContractOp contraction;
   Exprs sizes;
   /// The result of the op or, of a `trace.write`, its destination.
   mlir::Value target;
@@ -50,13 +52,16 @@ struct Stage {
   mlir::ValueRange indices = {};
   std::optional<trace::Combiner> combiner;
   /// The dimensions that `combiner` folds, starting from its identity. Null unless a reduction.
-  std::optional<llvm::ArrayRef<int32_t>> reduced;
+  std::optional<Dims> reduced;
+  /// The column and the row of a reduction's `triangle`, or empty.
+  llvm::ArrayRef<int32_t> triangle;
 };
 
 /// The position of a stage of `sizes` itself: `dN`, or 0 where the size is one.
 Exprs ownPosition(const Exprs &sizes);
 
 inline bool isLazy(mlir::Operation *op) { return op && op->hasTrait<trace::Lazy>(); }
+inline bool isReduction(mlir::Operation *op) { return op && op->hasTrait<trace::Reduction>(); }
 
 /// Roughly, the vector instructions that one evaluation of a lazy op takes.
 unsigned costOf(mlir::Operation *op);

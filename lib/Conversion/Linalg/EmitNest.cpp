@@ -137,13 +137,12 @@ private:
     const Schedule &schedule = function.schedule;
     Dims shared = leader.shared();
     auto loopOf = [&](unsigned dim) { return unsigned(llvm::find(shared, dim) - shared.begin()); };
-    auto lengthOf = [&](unsigned dim) {
-      return loopOf(dim) < shared.size() ? function.length(loopOf(dim)) : sizes[dim];
-    };
+    auto lengthOf = [&](unsigned dim) { return function.lengthOf(leader, dim); };
     Exprs exprs = positionalExprs();
     auto canMerge = [&](unsigned outer, unsigned inner) {
-      bool spansInner = lengthOf(inner) == sizes[inner] ||
-                        (schedule.tilesAreRows && loopOf(outer) < loopOf(inner));
+      bool spansInner =
+          lengthOf(inner) == sizes[inner] ||
+          (schedule.tilesAreRows && loopOf(outer) < loopOf(inner) && loopOf(inner) < shared.size());
       Exprs shift = identityMap(sizes.size() + origin.size());
       shift[inner] = shift[inner] - shift[outer] * sizes[inner];
       return spansInner && leader.isParallel(outer) == leader.isParallel(inner) &&

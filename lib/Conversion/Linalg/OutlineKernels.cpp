@@ -55,7 +55,8 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
     Schedule schedule(kernel);
     OutlinedKernel contents(schedule, *entry, loc);
     for (const Nest &nest : schedule.nests)
-      emitNest(contents, nest);
+      nest.leader().contraction ? emitContraction(contents, nest.leader())
+                                : emitNest(contents, nest);
     contents.builder.setInsertionPointToEnd(entry);
     func::ReturnOp::create(contents.builder, loc);
     function.setType(builder.getFunctionType(entry->getArgumentTypes(), {}));

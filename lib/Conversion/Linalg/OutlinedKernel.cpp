@@ -142,4 +142,15 @@ Expr OutlinedKernel::length(unsigned loop) const {
   return schedule.counts[loop] * tile == size ? tile : min(tile, size - origin(loop));
 }
 
+Expr OutlinedKernel::lengthOf(const Stage &stage, unsigned dim) const {
+  Dims shared = stage.shared();
+  auto loopOf = [&](unsigned own) { return unsigned(llvm::find(shared, own) - shared.begin()); };
+  if (loopOf(dim) < shared.size())
+    return length(loopOf(dim));
+  if (schedule.skipsTriangles && !stage.triangle.empty() && unsigned(stage.triangle[0]) == dim)
+    if (unsigned rows = loopOf(stage.triangle[1]); rows < shared.size())
+      return min(stage.sizes[dim], origin(rows) + length(rows));
+  return stage.sizes[dim];
+}
+
 } // namespace llvmjit

@@ -35,6 +35,10 @@ public:
   /// The tile's first position and its length along a shared loop.
   Expr origin(unsigned loop) const;
   Expr length(unsigned loop) const;
+  /// How much of a stage's dimension the tile takes.
+  Expr lengthOf(const Stage &stage, unsigned dim) const;
+  /// Gives `dN` a value, where N is past the shared loops and below `firstLoop`.
+  void define(unsigned dim, mlir::Value value) { variables[{Atom::Kind::Dim, dim}] = value; }
 
   const Schedule &schedule;
   mlir::OpBuilder builder;
@@ -57,5 +61,6 @@ private:
 
 /// Adds the `linalg.generic` of one nest to the function.
 void emitNest(OutlinedKernel &function, const Nest &nest);
+void emitContraction(OutlinedKernel &function, const Stage &stage);
 
 } // namespace llvmjit

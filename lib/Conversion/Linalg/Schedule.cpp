@@ -5,6 +5,7 @@
 
 #include "llvmjit/Runtime/Abi.h"
 #include "llvmjit/Support/Bounds.h"
+#include "llvmjit/Transforms/Blocking.h"
 
 #include <numeric>
 
@@ -21,6 +22,7 @@ constexpr int64_t maxScatterRows = 8;
 constexpr size_t maxNestEvaluations = 384;
 /// Of moving one byte, in the units of costOf.
 constexpr int64_t byteCost = 1;
+constexpr int64_t productsPerCost = 2;
 
 bool writes(const Stage &stage, Value buffer) {
   auto alloc = stage.target.getDefiningOp<AllocOp>();
@@ -50,8 +52,8 @@ Order orderAgainst(const Nest &nest, const Stage &stage, ArrayRef<Access> evalua
 }
 
 bool hasSameLoops(const Stage &a, const Stage &b) {
-  return a.sizes == b.sizes && a.shared() == b.shared() &&
-         (!a.reduced || !b.reduced || a.reduced == b.reduced);
+  return !a.contraction && !b.contraction && a.sizes == b.sizes && a.shared() == b.shared() &&
+         (!a.reduced || !b.reduced || (a.reduced == b.reduced && a.triangle == b.triangle));
 }
 
 /// A length near `wanted` that is a multiple of `unit` and, if one does, divides `size`.
@@ -68,6 +70,17 @@ Expr fitTile(const Expr &size, const Expr &wanted, int64_t unit) {
   return near;
 }
 
+Expr workOfContraction(const Stage &stage) {
+  Expr work = floorDiv(product(stage.sizes), productsPerCost);
+  for (const Access &access : stage.reads()) {
+    Expr address = access.address(), bytes = byteSize(typeOf(access.tensor).getDType());
+    for (auto [dim, size] : llvm::enumerate(stage.sizes))
+      bytes *= address.usesDim(dim) ? size : 1;
+    work += bytes * byteCost;
+  }
+  return work;
+}
+
 } // namespace
 
 const Stage &Nest::leader() const {
@@ -79,7 +92,19 @@ Schedule::Schedule(KernelOp kernel) : region(&kernel.getRegion()) {
   formNests(kernel);
   chooseTile();
   layOutScratch();
+  // What such a nest leaves out must be missed only by others that leave it out too.
+  auto hasTriangle = [](const Nest &nest) { return !nest.leader().triangle.empty(); };
+  skipsTriangles = llvm::all_of(nests, [&](const Nest &nest) {
+    return !hasTriangle(nest) || llvm::all_of(nest.stages, [&](const Stage &stage) {
+      return stage.reduced ||
+             (isScratch(stage.target) && !isReadOutside(nest, stage.target, hasTriangle));
+    });
+  });
   for (const Nest &nest : nests) {
+    if (nest.leader().contraction) {
+      work += workOfContraction(nest.leader());
+      continue;
+    }
     int64_t cost = 0;
     for (const Access &access : nest.evaluations) {
       Operation *op = access.tensor.getDefiningOp();
@@ -111,8 +136,34 @@ void Schedule::formNests(KernelOp kernel) {
   }
 }
 
-// From the innermost shared loop outwards, each takes as much as the tile still has room for.
+bool Schedule::isReadOutside(const Nest &nest, Value buffer,
+                             function_ref<bool(const Nest &)> isExcused) const {
+  return llvm::any_of(nests, [&](const Nest &other) {
+    return &other != &nest && !(isExcused && isExcused(other)) &&
+           llvm::any_of(other.evaluations,
+                        [&](const Access &access) { return access.tensor == buffer; });
+  });
+}
+
 void Schedule::chooseTile() {
+  auto first = llvm::find_if(nests, [](const Nest &nest) { return nest.leader().contraction; });
+  if (first == nests.end()) {
+    chooseElementwiseTile();
+  } else {
+    const Stage &stage = first->leader();
+    Blocking blocking(stage.contraction);
+    for (unsigned dim : stage.shared()) {
+      sizes.push_back(stage.sizes[dim]);
+      tile.push_back(blocking.tile[dim]);
+    }
+    tilesAreRows = false;
+  }
+  for (auto [size, length] : llvm::zip(sizes, tile))
+    counts.push_back(ceilDiv(size, length));
+}
+
+// From the innermost shared loop outwards, each takes as much as the tile still has room for.
+void Schedule::chooseElementwiseTile() {
   const Nest &largest = *llvm::max_element(nests, [](const Nest &a, const Nest &b) {
     return estimate(a.leader().sizes) < estimate(b.leader().sizes);
   });
@@ -155,19 +206,13 @@ void Schedule::chooseTile() {
       tilesAreRows = false;
     }
   }
-  for (auto [size, length] : llvm::zip(sizes, tile))
-    counts.push_back(ceilDiv(size, length));
 }
 
 void Schedule::layOutScratch() {
   for (const Nest &nest : nests) {
     for (const Stage &stage : nest.stages) {
-      auto readsIt = [&](const Nest &other) {
-        return &other != &nest && llvm::any_of(other.evaluations, [&](const Access &access) {
-          return access.tensor == stage.target;
-        });
-      };
-      if (!isScratch(stage.target) || (!stage.reduced && llvm::none_of(nests, readsIt)))
+      if (!isScratch(stage.target) ||
+          (!stage.reduced && !isReadOutside(nest, stage.target, nullptr)))
         continue;
       trace::TensorType type = typeOf(stage.target);
       Scratch &layout = scratch[stage.target];

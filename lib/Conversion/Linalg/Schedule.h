@@ -35,12 +35,17 @@ struct Schedule {
   Exprs sizes, tile, counts;
   /// Whether a tile is longer than one along a loop only if it spans all the loops after that.
   bool tilesAreRows = true;
+  /// Whether the nests that have a triangle may stop at the tile's last row.
+  bool skipsTriangles = false;
   llvm::DenseMap<mlir::Value, Scratch> scratch;
   Expr scratchBytes, work;
 
 private:
   void formNests(trace::KernelOp kernel);
   void chooseTile();
+  void chooseElementwiseTile();
+  bool isReadOutside(const Nest &nest, mlir::Value buffer,
+                     llvm::function_ref<bool(const Nest &)> isExcused) const;
   void layOutScratch();
 };
 

@@ -6,12 +6,14 @@
 
 #include "Lanes.h"
 #include "NestAnalysis.h"
+#include "RegisterBlocks.h"
 #include "Transpose.h"
 #include "llvmjit/Conversion/Passes.h"
 #include "llvmjit/Jit/Target.h"
 #include "llvmjit/Runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -400,7 +402,10 @@ struct Vectorize : impl::VectorizeBase<Vectorize> {
       FailureOr<NestAnalysis> nest = NestAnalysis::analyze(generic, bits);
       if (failed(nest))
         return signalPassFailure();
-      Vectorizer(generic, *nest).run();
+      if (std::optional<RegisterBlocks> blocks = RegisterBlocks::of(generic))
+        emitRegisterBlocks(generic, *nest, *blocks);
+      else
+        Vectorizer(generic, *nest).run();
       generic.erase();
     }
   }

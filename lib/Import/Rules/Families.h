@@ -7,6 +7,8 @@ namespace llvmjit::importer {
 
 void addActivationRules(RuleTable &rules);
 void addArithmeticRules(RuleTable &rules);
+void addAttentionRules(RuleTable &rules);
+void addConvolutionRules(RuleTable &rules);
 void addDataMovementRules(RuleTable &rules);
 void addFactoryRules(RuleTable &rules);
 void addIndexingRules(RuleTable &rules);
@@ -14,6 +16,7 @@ void addLossRules(RuleTable &rules);
 void addNormalizationRules(RuleTable &rules);
 void addPointwiseRules(RuleTable &rules);
 void addPoolingRules(RuleTable &rules);
+void addProductRules(RuleTable &rules);
 void addReductionRules(RuleTable &rules);
 void addResizingRules(RuleTable &rules);
 

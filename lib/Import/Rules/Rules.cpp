@@ -7,6 +7,8 @@ namespace llvmjit::importer {
 void addRules(RuleTable &rules) {
   addActivationRules(rules);
   addArithmeticRules(rules);
+  addAttentionRules(rules);
+  addConvolutionRules(rules);
   addDataMovementRules(rules);
   addFactoryRules(rules);
   addIndexingRules(rules);
@@ -14,6 +16,7 @@ void addRules(RuleTable &rules) {
   addNormalizationRules(rules);
   addPointwiseRules(rules);
   addPoolingRules(rules);
+  addProductRules(rules);
   addReductionRules(rules);
   addResizingRules(rules);
 }

@@ -27,6 +27,11 @@ def random(*shape, dtype=torch.float32):
     return torch.randint(-9 if dtype.is_signed else 0, 10, shape, dtype=dtype)
 
 
+def whole(*shape, dtype=torch.float32):
+    """Small integers, whose products sum exactly."""
+    return torch.randint(-2, 3, shape).to(dtype)
+
+
 def special(dtype):
     """The values of a dtype that operators tend to get wrong, in random order."""
     if dtype.is_floating_point:
