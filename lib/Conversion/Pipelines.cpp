@@ -15,6 +15,8 @@ namespace llvmjit {
 
 void buildTraceToLinalg(OpPassManager &passes) {
   OpPassManager &graph = passes.nest<trace::GraphOp>();
+  // It adds checks, which the writes have to wait for.
+  graph.addPass(createWinograd());
   // Equal checks must be one value before the repeats can be dropped.
   graph.addPass(createCSEPass());
   graph.addPass(createDeferWrites());

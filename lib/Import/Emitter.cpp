@@ -4,6 +4,8 @@
 
 #include "Strides.h"
 #include "Trace/Trace.h"
+#include "llvmjit/Jit/Target.h"
+#include "llvmjit/Support/Bounds.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -17,6 +19,18 @@ namespace llvmjit::importer {
 namespace {
 
 constexpr int64_t maxElementwiseTerms = 4;
+
+/// LibTorch is faster where it has instructions for bfloat16 that the generated code could not use,
+/// and there is enough arithmetic for each element loaded.
+bool suitsLibrary(const Factor &lhs, const Factor &rhs, const Exprs &sizes, unsigned summed) {
+  const Target &target = Target::host();
+  bool hasPairs = llvm::any_of(std::span(sizes).last(summed),
+                               [](const Expr &size) { return mod(size, 2) == 0; });
+  double products = estimate(sizes);
+  return lhs.tensor.dtype() == DType::BF16 &&
+         (target.hasMatrixUnit || (target.hasPairDot && !hasPairs)) && products >= 1 << 20 &&
+         products >= 8 * std::max(estimate(lhs.tensor.sizes()), estimate(rhs.tensor.sizes()));
+}
 
 Type elementType(Emitter &emitter, DType type) {
   require(type != DType::Opaque, "generated code has no such dtype");
@@ -246,12 +260,16 @@ Val contract(const Factor &lhs, const Factor &rhs, const Exprs &sizes, unsigned 
   require(isFloat(type), "it multiplies integers");
   require(!llvm::is_contained(sizes, Expr(0)), "an operand is empty");
   Expr terms = product(std::span(sizes).last(summed));
-  bool reuses = false;
+  require(!suitsLibrary(lhs, rhs, sizes, summed), "the library is faster for these sizes");
+  // By operand, how many times each element is used.
+  double reuse[2] = {1, 1};
   for (unsigned dim = 0; dim < sizes.size() - summed; ++dim) {
     auto moves = [&](const Expr &index) { return index.usesDim(dim); };
-    reuses |= sizes[dim] != 1 && llvm::any_of(lhs.map, moves) != llvm::any_of(rhs.map, moves);
+    if (bool isLeft = llvm::any_of(lhs.map, moves); isLeft != llvm::any_of(rhs.map, moves))
+      reuse[isLeft] *= estimate(std::span(&sizes[dim], 1));
   }
-  if (reuses && terms.constant().value_or(INT64_MAX) > maxElementwiseTerms)
+  auto [least, most] = std::minmax(reuse[0], reuse[1]);
+  if (most > 1 && terms.constant().value_or(INT64_MAX) > (least > 8 ? 1 : maxElementwiseTerms))
     return {emitter, trace::createContract(emitter.builder, emitter.loc, lhs.tensor.ir(), lhs.map,
                                            rhs.tensor.ir(), rhs.map, sizes, summed)};
   auto read = [&](const Factor &x) { return x.tensor.reindex(sizes, x.map).to(mathType(type)); };

@@ -17,6 +17,8 @@ namespace llvmjit {
 namespace {
 
 constexpr int64_t workPerChunk = 4 * workPerThread, maxChunks = 32;
+/// The least work that repays a fork and a join.
+constexpr int64_t workPerTeam = 5 * workPerThread;
 /// Looking at another thread's counter slows that thread down, and yielding is a system call.
 constexpr unsigned spinsBeforeHelping = 128, spinsBeforeYielding = 1 << 15;
 
@@ -107,6 +109,7 @@ void KernelQueue::push(KernelFunction kernel, const int64_t *arguments, int64_t 
       std::clamp(std::min(tiles, work / workPerChunk) / members, int64_t(1), maxChunks);
   jobs.push_back({kernel, words.size(), tiles, members, members == 1 ? 1 : chunks});
   words.insert(words.end(), arguments, arguments + argumentCount);
+  sharedWork += members > 1 ? work : 0;
   mostMembers = std::max(mostMembers, members);
   mostScratchBytes = std::max(mostScratchBytes, scratchBytes);
 }
@@ -115,6 +118,11 @@ void KernelQueue::drain() {
   if (jobs.empty())
     return;
   KernelQueue waiting = std::exchange(*this, {});
+  if (waiting.sharedWork < workPerTeam) {
+    waiting.mostMembers = 1;
+    for (Job &job : waiting.jobs)
+      job.members = job.chunks = 1;
+  }
   c10::DataPtr scratch;
   if (waiting.mostScratchBytes)
     scratch = allocateBuffer(waiting.mostScratchBytes * waiting.mostMembers);

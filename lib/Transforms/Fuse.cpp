@@ -34,8 +34,8 @@ constexpr double enoughTasks = 64, smallTask = 1 << 16;
 constexpr double vectorTask = 64;
 /// A contraction takes long to compile, and kernels with several are seldom equal.
 constexpr size_t contractionCodeSize = 128;
-/// The results of a contraction's tile should stay in cache, unless storing them all would take
-/// this many times the memory of its operands.
+/// The results of a contraction's tile should stay in cache, unless fusion saves a tensor that
+/// is this many times as large as its operands or its result, as the scores of attention are.
 constexpr double maxTileResults = 1 << 16, largeExpansion = 4;
 
 struct Member {
@@ -86,21 +86,21 @@ bool isWorthKeeping(const Member &member, const Dims &shared) {
          (estimate(inner) * grain <= smallTask && !(mayBeFew && estimate(outer) / grain < 4));
 }
 
-/// Whether a contraction still runs well if only `shared` are tiled.
-bool keepsGoodTiles(const Member &member, const Dims &shared) {
+double elementsOf(Value tensor) { return estimate(typeOf(tensor).getSizes()); }
+
+/// Whether a contraction still runs well if only `shared` are tiled, so that `saved` elements need
+/// not be read from memory.
+bool keepsGoodTiles(const Member &member, const Dims &shared, double saved) {
   const Exprs &sizes = member.stage.sizes;
-  double tiles = 1, results = 1, operands = 0;
-  for (auto [dim, tile] : llvm::enumerate(member.blocking->tile)) {
-    double length = estimate(std::span(&sizes[dim], 1));
-    double count =
-        llvm::is_contained(shared, dim) ? std::ceil(length / std::max(estimate(tile), 1.0)) : 1;
-    tiles *= count;
-    results *= length / count;
-  }
+  double tiles = 1, results = elementsOf(member.stage.target), operands = 0;
+  for (unsigned dim : shared)
+    tiles *= std::ceil(estimate(std::span(&sizes[dim], 1)) /
+                       std::max(estimate(member.blocking->tile[dim]), 1.0));
   for (const Access &read : member.reads)
-    operands += estimate(typeOf(read.tensor).getSizes());
-  return tiles >= member.blocking->fewestTiles &&
-         (results <= maxTileResults || results * tiles > largeExpansion * operands);
+    operands += elementsOf(read.tensor);
+  return tiles >= member.blocking->fewestTiles && saved * 8 >= results &&
+         (results / tiles <= maxTileResults || saved > largeExpansion * operands ||
+          saved > largeExpansion * results);
 }
 
 /// Whether the tiles of `leader` hold whole blocks of `member`. Both are contractions.
@@ -160,6 +160,18 @@ std::optional<Match> matchLoops(const Group &group, const Member &member) {
   return match;
 }
 
+/// The elements of the largest tensor that `member` reads and the group has in cache.
+double largestCommonTensor(const Group &group, const Member &member) {
+  double largest = 0;
+  for (const Access &read : member.reads) {
+    auto isSame = [&](const Access &other) { return other.tensor == read.tensor; };
+    for (const Member &other : group.members)
+      if (other.stage.target == read.tensor || llvm::any_of(other.reads, isSame))
+        largest = std::max(largest, elementsOf(read.tensor));
+  }
+  return largest;
+}
+
 bool tryToJoin(Group &group, Member &member) {
   size_t reads = member.reads.size(), codeSize = member.codeSize;
   for (const Member &other : group.members) {
@@ -182,12 +194,21 @@ bool tryToJoin(Group &group, Member &member) {
   auto found = llvm::find_if(group.members, [](const Member &other) { return other.blocking; });
   const Member &leader = found == group.members.end() ? member : *found;
   Dims leaderShared = &leader == &member ? shared : keepMatched(leader.shared, *match);
+  double saved = largestCommonTensor(group, member), elements = estimate(member.stage.sizes);
+  // A large stage has little to gain from a small one, and none of its loops to spare.
+  if (!member.blocking && elements > smallTask / 2 && saved * 8 < elements &&
+      shared.size() < member.stage.parallelDims().size())
+    return false;
   auto keeps = [&](const Member &other, const Dims &kept) {
     if (other.blocking)
-      return (kept.size() == other.stage.parallelDims().size() || keepsGoodTiles(other, kept)) &&
+      return (kept.size() == other.stage.parallelDims().size() ||
+              keepsGoodTiles(other, kept, saved)) &&
              tilesSuit(leader, leaderShared, other, kept);
-    return (leader.blocking && estimate(other.stage.sizes) * 4 <= estimate(leader.stage.sizes)) ||
-           isWorthKeeping(other, kept);
+    if (!leader.blocking)
+      return isWorthKeeping(other, kept);
+    double size = estimate(other.stage.sizes);
+    return size * 4 <= estimate(leader.stage.sizes) ||
+           (size <= smallTask / 16 && isWorthKeeping(other, kept));
   };
   auto agrees = [&](const Member &other) {
     Dims kept = keepMatched(other.shared, *match);

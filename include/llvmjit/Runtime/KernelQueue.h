@@ -29,7 +29,7 @@ private:
 
   std::vector<Job> jobs;
   std::vector<int64_t> words;
-  int64_t mostMembers = 0, mostScratchBytes = 0;
+  int64_t mostMembers = 0, mostScratchBytes = 0, sharedWork = 0;
 };
 
 } // namespace llvmjit

@@ -4,6 +4,11 @@ include "mlir/Pass/PassBase.td"
 
 class GraphPass<string name> : Pass<name, "::llvmjit::trace::GraphOp">;
 
+def Winograd : GraphPass<"trace-winograd"> {
+  let summary = "Does 3 by 3 convolutions with frozen float32 filters in fewer multiplications";
+  let description = "The graph is left, to be run uncompiled, if such a result is not finite.";
+}
+
 def DeferWrites : GraphPass<"trace-defer-writes"> {
   let summary = "Moves writes to the caller's memory after all that can leave the graph";
   let description = [{

@@ -213,7 +213,7 @@ private:
       return {};
     Expr next = addresses[operand] + pitch * rows;
     if (!blocking.depth && pitch == loops[termLoop].length * unit)
-      return lines(next + term * unit * (rows - 1) + elementsIn(aheadBytes), rows * step);
+      return lines(next + term * unit * (rows - 1), rows * step);
     Exprs all;
     int64_t turns =
         std::clamp<int64_t>(elementsIn(lineBytes) / step, 1, llvm::bit_ceil(uint64_t(rows)));
@@ -240,11 +240,20 @@ private:
       within += strideOf(operand, loop) * Expr::dim(firstLoop + loop);
     bool isDense = strideOf(operand, inner) == width;
     if (blocks <= 2)
-      return lines(addresses[operand] +
-                       (isDense ? elementsIn(aheadBytes) : strideOf(operand, inner) * aheadSteps),
+      return lines(addresses[operand] + (isDense ? elementsIn(aheadBytes)
+                                                 : strideOf(operand, inner) *
+                                                       (blocking.depth ? depth() : aheadSteps)),
                    width);
-    if (!isDense)
+    if (!isDense && !blocking.depth)
       return {};
+    if (!isDense) {
+      // Each takes one line of every step. The last part of a panel is followed by the next panel.
+      const Expr &steps = loops[outer].length, pitch = strideOf(operand, outer);
+      Expr wraps = floorDiv(Expr::dim(firstLoop + outer) + depth(), steps);
+      int64_t line = elementsIn(lineBytes), count = (width + line - 1) / line;
+      Expr own = mod(floorDiv(row, std::llround(estimate(rows) / blocks)), count);
+      return {addresses[operand] + pitch * depth() + wraps * (width - steps * pitch) + own * line};
+    }
     Expr part = strideOf(operand, outer) * (blocking.depth ? depth() : loops[outer].length);
     Expr passed = blocking.depth ? floorDiv(Expr::dim(firstLoop + outer), depth()) * part : 0;
     auto share = int64_t(std::ceil(double(width) / blocks));

@@ -6,9 +6,29 @@
 #include "Arguments.h"
 #include "Families.h"
 #include "Formulas.h"
+#include "llvmjit/Support/Bounds.h"
 
 namespace llvmjit::importer {
 namespace {
+
+/// The library skips the taps that fall on padding. It is faster if they are more than this share
+/// of a convolution with many channels.
+constexpr double maxPaddingShare = 0.22;
+constexpr int64_t manyChannels = 16;
+
+/// Of the taps of all windows along one axis, the share that falls within the input.
+double shareInside(const Expr &size, const Expr &windows, const Expr &taps, int64_t stride,
+                   int64_t padding, int64_t dilation) {
+  if (!size.isConstant() || !taps.isConstant())
+    return 1;
+  Expr outside;
+  for (int64_t tap = 0; tap < taps.constantTerm(); ++tap) {
+    int64_t first = tap * dilation - padding;
+    for (const Expr &overhang : {Expr(-first), first + (windows - 1) * stride - (size - 1)})
+      outside += min(ceilDiv(max(overhang, 0), stride), windows);
+  }
+  return 1 - double(outside.constantTerm()) / double((windows * taps).constantTerm());
+}
 
 Results convolution(Op &op) {
   require(!op.has("transposed") || !op.flag("transposed"), "it is transposed");
@@ -30,6 +50,7 @@ Results convolution(Op &op) {
   Exprs sizes = {x.size(0)}, paddedSizes = x.sizes(), unpadded = identityMap(x.rank());
   Exprs inInput = {Expr::dim(0), group * channels + channel};
   Exprs inWeight = {group * filters + filter, channel};
+  double inside = 1;
   for (unsigned axis = 0; axis < axes; ++axis) {
     unsigned dim = axis + 2;
     paddedSizes[dim] += 2 * paddings[axis];
@@ -37,6 +58,8 @@ Results convolution(Op &op) {
     Expr slack = paddedSizes[dim] - dilations[axis] * (weight.size(dim) - 1) - 1;
     assume(op, ge(slack, 0));
     sizes.push_back(op.sizes().asSize(floorDiv(slack, strides[axis]) + 1));
+    inside *= shareInside(x.size(dim), sizes.back(), weight.size(dim), strides[axis],
+                          paddings[axis], dilations[axis]);
     Expr tap = Expr::dim(axes + 4 + axis);
     inInput.push_back(Expr::dim(axis + 1) * strides[axis] + tap * dilations[axis]);
     inWeight.push_back(tap);
@@ -45,6 +68,9 @@ Results convolution(Op &op) {
   resultSizes.insert(resultSizes.begin() + 1, weight.size(0));
   sizes.insert(sizes.end(), {groups, filters});
   sizes.insert(sizes.end(), weight.sizes().begin() + 1, weight.sizes().end());
+  require(1 - inside <= maxPaddingShare || estimate(channels) < manyChannels ||
+              estimate(sizes) < 1 << 24,
+          "much of it falls on padding, which the library skips");
   Val padded = x.reindexOr(paddedSizes, unpadded, x.constant(0));
   Val total = contract({padded, inInput}, {weight, inWeight}, sizes, axes + 1);
 

@@ -26,6 +26,28 @@ void followReads(MaterializeOp op) {
   op.getResult().setType(op.getType().placed(denseStrides(op.getType().getSizes(), order)));
 }
 
+/// If `result` is soon stored with fixed strides, its dimension that is innermost there.
+std::optional<unsigned> findWantedAxis(MaterializeOp result) {
+  constexpr unsigned maxDistance = 32;
+  Operation *end = result;
+  for (unsigned distance = 0; result.getAnyLayout() && distance < maxDistance; ++distance) {
+    if (end->use_empty() || !isLazy(end = *end->user_begin()))
+      break;
+  }
+  auto stored = dyn_cast<MaterializeOp>(end);
+  if (!stored || stored.getAnyLayout())
+    return std::nullopt;
+  const Exprs &strides = stored.getType().getStrides();
+  Stage stage(stored);
+  std::vector<Access> accesses = stored == result ? std::vector{stage.write()} : stage.reads();
+  for (auto [inner, stride] : llvm::enumerate(strides))
+    for (const Access &access : accesses)
+      for (auto [dim, index] : llvm::enumerate(access.position))
+        if (stride == 1 && access.tensor == result && index == Expr::dim(inner))
+          return dim;
+  return std::nullopt;
+}
+
 class Assigner {
 public:
   Assigner(GraphOp graph, const Target &target) : frozen(findFrozen(graph)), target(target) {}
@@ -46,11 +68,15 @@ private:
             isa<BlockArgument>(tensor)};
   }
 
-  const Plan &planFor(ContractOp op) {
-    Problem problem{op.getSizes(), op.getType().getRank(), {describe(op, 0), describe(op, 1)}};
+  const Plan &planFor(ContractOp op, MaterializeOp result) {
+    Problem problem{op.getSizes(),
+                    op.getType().getRank(),
+                    {describe(op, 0), describe(op, 1)},
+                    findWantedAxis(result)};
     Builder builder(op);
     SmallVector<Attribute> key = {op.getType().getSizesAttr(), op.getTermsAttr(),
-                                  op.getLhsMapAttr(), op.getRhsMapAttr()};
+                                  op.getLhsMapAttr(), op.getRhsMapAttr(),
+                                  builder.getI64IntegerAttr(problem.wantedAxis.value_or(-1))};
     for (const Source &source : problem.sources)
       key.append({TypeAttr::get(source.type),
                   builder.getDenseBoolArrayAttr({source.isFree, source.isFrozen, source.isCold})});
@@ -61,7 +87,7 @@ private:
   }
 
   void plan(ContractOp op, MaterializeOp result) {
-    const Plan &plan = planFor(op);
+    const Plan &plan = planFor(op, result);
     const Exprs &sizes = plan.problem.sizes;
     op.setTerms(Exprs(sizes.begin() + plan.problem.rank, sizes.end()));
     for (unsigned operand : {0, 1}) {

@@ -25,6 +25,8 @@ struct Problem {
   Exprs sizes;
   unsigned rank;
   std::array<Source, 2> sources;
+  /// The dimension that should be innermost in the result, if it goes on to a fixed layout.
+  std::optional<unsigned> wantedAxis = std::nullopt;
   /// As in Blocking.
   bool sumsPairs = false;
 

@@ -11,7 +11,7 @@ namespace llvmjit::layouts {
 namespace {
 
 // For each element.
-constexpr double copyCycles = 0.15, transposeCycles = 0.4, gatherCycles = 2.5;
+constexpr double copyCycles = 0.15, transposeCycles = 0.6, gatherCycles = 2.5;
 /// For each byte of a copy too large for the cache, whose misses no arithmetic hides.
 constexpr double missCycles = 0.15;
 /// The price of the memory that a frozen copy keeps, for each element.
@@ -134,6 +134,24 @@ Value storeOnce(OpBuilder &builder, Value view, trace::TensorType type) {
   return MaterializeOp::create(builder, view.getLoc(), type, view);
 }
 
+/// Reads that may be out of range would be transposed by gathers.
+void transposeBeforePadding(MaterializeOp op) {
+  auto padding = op.getInput().getDefiningOp<ReindexOp>();
+  Stage stage(op);
+  Dims order = stage.loopOrder();
+  if (!padding || !padding.getOtherwise() || order.empty() ||
+      padding.getSource().getType().getRank() != op.getType().getRank() ||
+      order.back() == stage.loopOrder(/*followWrite=*/false).back())
+    return;
+  OpBuilder builder(padding);
+  trace::TensorType type = padding.getSource().getType();
+  Dims all = llvm::to_vector<6>(llvm::seq(type.getRank()));
+  llvm::erase_if(all, [&](unsigned dim) { return llvm::is_contained(order, dim); });
+  all.append(order);
+  padding.getSourceMutable().assign(MaterializeOp::create(
+      builder, op.getLoc(), type.placed(denseStrides(type.getSizes(), all)), padding.getSource()));
+}
+
 } // namespace
 
 double Problem::size(unsigned dim) const { return estimate(std::span(&sizes[dim], 1)); }
@@ -170,6 +188,7 @@ SmallVector<Form, 2> otherForms(const Problem &problem, const Source &source, co
   unsigned inner = order[order.size() - 1 - (problem.sumsPairs && order.size() > 1)];
   double step = kept.steps[inner] ? estimate(*kept.steps[inner]) : 1;
   double perElement = step <= 2 ? copyCycles : problem.sumsPairs ? gatherCycles : transposeCycles;
+  perElement *= std::max(problem.elementBytes() / 4, 1U);
   SmallVector<Form, 2> forms;
   if (source.isFree) {
     Exprs strides = stridesFor(source, order, run);
@@ -197,8 +216,10 @@ void applyForm(ContractOp op, unsigned operand, const Problem &problem, const Fo
                const Blocking &blocking, bool inPanels) {
   const Source &source = problem.sources[operand];
   Value tensor = op.getOperand(operand);
-  if (form.kind == Form::Kind::Relaid)
+  if (form.kind == Form::Kind::Relaid) {
     tensor.setType(source.type.placed(form.strides));
+    transposeBeforePadding(tensor.getDefiningOp<MaterializeOp>());
+  }
   if (form.kind != Form::Kind::Copied)
     return op.read(operand, tensor, source.map);
 

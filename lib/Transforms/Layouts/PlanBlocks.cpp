@@ -14,9 +14,16 @@ namespace {
 
 constexpr double fmaLatency = 4, cacheBytesPerCycle = 28, lineBytes = 64;
 /// Of starting and ending a block, and of transposing one result.
-constexpr double blockCycles = 12, transposeCycles = 0.3;
+constexpr double blockCycles = 12, transposeCycles = 0.4;
+/// Of waiting for one byte from far memory.
+constexpr double farByteCycles = 0.2;
+/// The steps of a panel that stay in cache although all fall into a few of its sets.
+constexpr double scatteredDepth = 128;
+constexpr unsigned sweptDepth = 16;
 /// A block's rows each take an address register, unless their distances are constants.
-constexpr unsigned maxRows = 14, maxAddressedRows = 8, maxVectors = 16;
+constexpr unsigned maxRows = 14, maxAddressedRows = 8, maxVectors = 16, enoughRows = 5;
+/// The rows that a block may read as vectors at one time, and those of them from far memory.
+constexpr unsigned maxStreams = 10, maxFarStreams = 4;
 /// A tile has about this many results, so that the ops after it find them in the nearest cache.
 constexpr double tileResults = 4096;
 /// A tile should take at least the first, and a thread can be given the second.
@@ -66,8 +73,6 @@ public:
 
     Plan plan{problem, forms};
     plan.cycles = chooseBlock();
-    for (unsigned dim : others)
-      plan.cycles *= problem.size(dim);
     if (isInPanels())
       plan.inPanels = held;
     describe(plan);
@@ -77,6 +82,7 @@ public:
 
 private:
   bool isAxisSummed() const { return axis >= problem.rank; }
+  bool isHeldFar() const { return problem.sources[held].isCold || problem.sources[held].isFrozen; }
   unsigned usersOf(unsigned dim) const {
     return unsigned(forms[0].movesAlong(dim)) | unsigned(forms[1].movesAlong(dim)) << 1;
   }
@@ -119,7 +125,7 @@ private:
   Loop longestLoop(unsigned users) const {
     Loop best;
     for (unsigned dim : llvm::reverse(parallel))
-      if (dim != axis && isLinear(dim) && usersOf(dim) == users && best.length < maxAddressedRows)
+      if (dim != axis && isLinear(dim) && usersOf(dim) == users && best.length < enoughRows)
         if (Loop loop = loopFrom(dim); loop.length > best.length)
           best = loop;
     return best;
@@ -127,10 +133,9 @@ private:
 
   /// A copy that nothing would fuse with is cut into panels, each of which is contiguous.
   bool isInPanels() const {
-    const Source &source = problem.sources[held];
     int64_t length = problem.sizes[axis].constant().value_or(0);
     return !isAxisSummed() && forms[held].kind == Form::Kind::Copied && along.dims.size() == 1 &&
-           usersOf(axis) != 3 && length > (source.isCold || source.isFrozen ? 1 : 4) * along.block;
+           usersOf(axis) != 3 && length > (isHeldFar() ? 1 : 4) * along.block;
   }
 
   /// Rows that fall into one set of the nearest cache must not outnumber its ways.
@@ -159,6 +164,9 @@ private:
       misses = rows * vectorBytes;
     double step = std::max({registers / 2, loads / 2, misses / cacheBytesPerCycle, fmaLatency});
     step += loads * (converts ? 0.25 : 0.05);
+    // Each turn of an outer summed loop sets up the rows' addresses again.
+    if (isAxisSummed())
+      step += loads / 2 / std::ceil(problem.size(axis) / lanes) * (summed.size() > 1);
     return steps * step + registers * (isAxisSummed() ? 2.5 : 1) + blockCycles;
   }
 
@@ -180,18 +188,28 @@ private:
             std::fmod(vectors, columns) * cyclesOfBlock(rows, 1));
   }
 
+  bool fitsRegisters(unsigned rows, unsigned columns) const {
+    if (rows * columns + std::min(rows, columns) + 1 > target.vectorRegisters ||
+        rows > mostRows(across, !held, rows))
+      return false;
+    if (isAxisSummed() && forms[!held].bytes > double(target.cacheBytes) / 4 &&
+        rows > maxFarStreams)
+      return false;
+    return !isAxisSummed() ||
+           (columns <= mostRows(along, held, columns) && rows + columns <= maxStreams);
+  }
+
   double chooseBlock() {
-    double best = HUGE_VAL;
+    double best = HUGE_VAL, repeats = 1;
+    for (unsigned dim : others)
+      repeats *= problem.size(dim);
     for (unsigned columns = 1; columns <= maxVectors; ++columns) {
       for (unsigned rows = 1; rows <= maxRows; ++rows) {
-        if (rows * columns + std::min(rows, columns) + 1 > target.vectorRegisters ||
-            rows > mostRows(across, !held, rows) ||
-            (isAxisSummed() &&
-             (columns > mostRows(along, held, columns) ||
-              (rows > maxAddressedRows / 2 && columns > maxAddressedRows / 2 + 1))))
+        if (!fitsRegisters(rows, columns))
           continue;
         double wanted = tileResults / (isAxisSummed() ? 32 : columns * lanes);
-        double cycles = blocksAlong(across, rows, wanted) * cyclesOfRow(rows, columns);
+        double cycles = repeats * blocksAlong(across, rows, wanted) * cyclesOfRow(rows, columns);
+        cycles = cycles * slowdown() * imbalance(columns) + waitForPanels(columns);
         if (cycles < best) {
           best = cycles;
           across.block = rows;
@@ -199,15 +217,60 @@ private:
         }
       }
     }
-    return best * (isScattered(held) || isScattered(!held) ? 1.15 : 1);
+    return best;
   }
 
-  /// Whether each step lands far from the last, where no prefetcher looks.
+  /// How many times each element of the held operand is used.
+  double reuse() const {
+    double count = 1;
+    for (unsigned dim : parallel)
+      count *= forms[held].movesAlong(dim) ? 1 : problem.size(dim);
+    return count;
+  }
+
+  /// No arithmetic hides the first panel that comes from far memory. If the panels are not
+  /// contiguous, each step also fetches parts of lines at both ends.
+  double waitForPanels(unsigned columns) const {
+    if (isAxisSummed() || !isHeldFar())
+      return 0;
+    if (reuse() > maxAddressedRows)
+      return std::min(panelBytes(columns), double(target.cacheBytes) / 4) * farByteCycles;
+    bool isCut = forms[held].kind == Form::Kind::Kept && along.length > columns * lanes;
+    return isCut ? forms[held].bytes / columns * farByteCycles : 0;
+  }
+
+  /// With few rows, a panel is a task, and an odd one out leaves a thread idle.
+  double imbalance(unsigned columns) const {
+    double panels = std::ceil(along.length / (columns * lanes));
+    return isAxisSummed() || reuse() > 256 || panels < 2 ? 1 : 1 + std::fmod(panels, 2) / panels;
+  }
+
+  /// A large operand that is used about once, and lies in long rows, is best read row by row.
+  bool sweepsRows() const {
+    return !isAxisSummed() && forms[held].kind == Form::Kind::Kept && summed.size() == 1 &&
+           reuse() <= across.block && along.dims.size() == 1 && along.length > along.block &&
+           forms[held].bytes > double(target.cacheBytes) / 2;
+  }
+
+  /// Broadcasts that keep moving to new lines of a large operand wait for them.
+  double slowdown() const {
+    auto isLongRun = [&](unsigned dim) {
+      return stepBytes(!held, dim) < lineBytes && problem.size(dim) >= 16;
+    };
+    if (!forms[!held].movesAlong(axis) && forms[!held].bytes > double(target.cacheBytes) / 2 &&
+        steps >= 128 && llvm::none_of(summed, isLongRun))
+      return 1.4;
+    return isScattered(held) || isScattered(!held) ? 1.15 : 1;
+  }
+
+  /// Whether each step lands far from all earlier ones, where no prefetcher looks.
   bool isScattered(unsigned operand) const {
     if (isAxisSummed() || (operand == held && isInPanels()) || steps < 32)
       return false;
-    double step = stepBytes(operand, summed.back());
-    return step >= 2048 || (step >= 1024 && std::fmod(step, 1024) == 0);
+    return llvm::all_of(summed, [&](unsigned dim) {
+      double step = stepBytes(operand, dim);
+      return step >= 2048 || (step >= 1024 && std::fmod(step, 1024) == 0);
+    });
   }
 
   /// What scattered reads from far memory cost beyond orderly ones, and transposing the result.
@@ -216,7 +279,7 @@ private:
     for (unsigned operand : {0, 1})
       if (isScattered(operand) && forms[operand].bytes > double(target.cacheBytes))
         cycles += forms[operand].bytes * (operand == held ? 0.1 : 0.15);
-    if (!isAxisSummed() && axis != parallel.back())
+    if (!isAxisSummed() && axis != problem.wantedAxis.value_or(parallel.back()))
       cycles += estimate(std::span(problem.sizes).first(problem.rank)) * transposeCycles;
     return cycles;
   }
@@ -249,6 +312,13 @@ private:
 
   void chooseTile(Blocking &blocking, double cycles) const {
     int64_t width = isAxisSummed() ? int64_t(llvm::alignTo(32, along.block)) : along.block;
+    if (sweepsRows()) {
+      double parts = target.cores;
+      for (unsigned dim : others)
+        parts /= problem.size(dim);
+      double wanted = std::min(along.length / std::ceil(parts), tileResults);
+      width = int64_t(llvm::alignTo(uint64_t(wanted), width));
+    }
     tileLoop(blocking, along, width, /*isExact=*/!isAxisSummed());
     double wantedTiles = std::clamp<double>(cycles / leastTileCycles, 1,
                                             (blocking.depth ? 1 : 2) * blocking.fewestTiles);
@@ -280,18 +350,25 @@ private:
     blocking.fewestTiles =
         unsigned(std::clamp<double>(plan.cycles / threadCycles, 8, std::max(8U, 4 * target.cores)));
     double panel = panelBytes(along.block / lanes), room = double(target.cacheBytes) / 4;
-    double reuse = 1;
-    for (unsigned dim : parallel)
-      reuse *= forms[held].movesAlong(dim) ? 1 : problem.size(dim);
-    if (!isAxisSummed() && panel > 1.5 * room && reuse > across.block)
+    if (!isAxisSummed() && panel > 1.5 * room && reuse() > across.block)
       blocking.depth = unsigned(std::ceil(problem.size(summed.front()) / std::ceil(panel / room)));
+    if (isScattered(held) && reuse() > across.block && steps > 1.5 * scatteredDepth)
+      blocking.depth = unsigned(std::ceil(problem.size(summed.front()) * scatteredDepth / steps));
+    if (sweepsRows())
+      blocking.depth = sweptDepth;
     chooseTile(blocking, plan.cycles);
 
     // The inner loop over tiles should be the one that reads again what fits in the cache.
     double heldBytes = forms[held].bytes, otherBytes = forms[!held].bytes;
-    bool isHeldSmall = heldBytes <= double(target.cacheBytes) / 2 && heldBytes <= otherBytes;
+    bool isHeldSmall = heldBytes * (heldBytes <= double(target.cacheBytes) / 2 ? 1
+                                    : isHeldFar()                              ? 4
+                                                                               : HUGE_VAL) <=
+                       otherBytes;
     auto rankOf = [&](unsigned dim) {
-      bool isAlong = llvm::is_contained(along.dims, dim) || usersOf(dim) == 1U << held;
+      // Groups of channels lie side by side, as the channels do.
+      bool isAlong = llvm::is_contained(along.dims, dim) || usersOf(dim) == 1U << held ||
+                     (usersOf(dim) == 3 && dim + 1 == axis && !across.dims.empty() &&
+                      dim > across.dims.front());
       return usersOf(dim) == 3 && !isAlong ? 0 : isAlong == isHeldSmall ? 2 : 1;
     };
     blocking.order = parallel;

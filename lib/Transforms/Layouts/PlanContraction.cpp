@@ -63,7 +63,10 @@ private:
       order.append(terms);
       row.push_back(axis);
     } else {
+      // Lines are used best if the longest runs along them.
       row = terms;
+      llvm::stable_sort(row,
+                        [&](unsigned a, unsigned b) { return problem.size(a) < problem.size(b); });
     }
     if (problem.sumsPairs)
       row.push_back(problem.sizes.size() - 1);
