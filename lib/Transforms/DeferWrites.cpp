@@ -49,6 +49,42 @@ void hoistChecks(Block &body) {
   }
 }
 
+/// Moves `op` and what it is computed from before `limit`, unless that needs a write or a call.
+bool moveBefore(Operation *op, Operation *limit) {
+  SmallVector<Operation *> slice = {op};
+  DenseSet<Operation *> seen;
+  for (size_t next = 0; next < slice.size(); ++next) {
+    for (OpOperand &operand : slice[next]->getOpOperands()) {
+      auto update = operand.get().getDefiningOp<UpdateOp>();
+      if (update && update.overwritesAll() && slice[next] != op)
+        operand.set(update.getValue());
+      Operation *source = operand.get().getDefiningOp();
+      if (!source || source->isBeforeInBlock(limit) || !seen.insert(source).second)
+        continue;
+      if (!isLazy(source) && !isReduction(source))
+        return false;
+      slice.push_back(source);
+    }
+  }
+  llvm::sort(slice, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  for (Operation *member : slice)
+    member->moveBefore(limit);
+  return true;
+}
+
+/// A write that has to be deferred is made on a copy of its whole destination, such as a cache. So
+/// the assertions go before the first write, in their order, for as long as they can.
+void assertBeforeWriting(Block &body) {
+  auto updates = body.getOps<UpdateOp>();
+  auto first = llvm::find_if(updates, [](UpdateOp update) { return update.getVisible(); });
+  if (first == updates.end())
+    return;
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::make_range((*first)->getIterator(), body.end())))
+    if (isa<AssertOp>(op) ? !moveBefore(&op, *first) : mayLeaveGraph(&op) || isa<BindOp>(op))
+      return;
+}
+
 /// Leaves the caller's memory alone, and computes what it would hold. Returns that value.
 Value makeInvisible(UpdateOp update) {
   update.setVisible(false);
@@ -131,6 +167,7 @@ struct DeferWrites : impl::DeferWritesBase<DeferWrites> {
     Block &body = *getOperation().getBody();
     eraseDeadOps(body);
     hoistChecks(body);
+    assertBeforeWriting(body);
     auto reversed = llvm::reverse(body);
     auto lastExit = llvm::find_if(reversed, [](Operation &op) { return mayLeaveGraph(&op); });
     if (lastExit != reversed.end())

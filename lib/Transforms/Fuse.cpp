@@ -108,10 +108,15 @@ bool tilesSuit(const Member &leader, const Dims &leaderShared, const Member &mem
                const Dims &shared) {
   for (auto [leading, dim] : llvm::zip(leaderShared, shared)) {
     const Expr &tile = leader.blocking->tile[leading];
-    int64_t block = member.blocking->block[dim];
-    bool isExact = dim == member.blocking->axis;
-    if (tile != member.stage.sizes[dim] && tile != member.blocking->tile[dim] &&
-        (isExact ? mod(tile, block) != 0 : estimate(tile) < double(4 * block - 3)))
+    int64_t block = member.blocking->block[dim], lanes = member.blocking->lanes;
+    auto hasPanels = [&](const Access &read) { return !strideAlong(read.address(), dim); };
+    // Without panels, a block can be made narrower.
+    bool fits = estimate(tile) >= double(4 * block - 3);
+    if (dim == member.blocking->axis)
+      fits = llvm::any_of(member.reads, hasPanels)
+                 ? mod(tile, block) == 0
+                 : estimate(tile) >= double(std::min(block, 2 * lanes));
+    if (!fits && tile != member.stage.sizes[dim] && tile != member.blocking->tile[dim])
       return false;
   }
   return true;

@@ -54,6 +54,8 @@ public:
     for (unsigned dim : blocking.order)
       if (llvm::any_of(addresses, [&](const Expr &address) { return !strideAlong(address, dim); }))
         makeLinear(dim);
+      else if (dim == blocking.axis && stage.isParallel(dim) && !hasPlannedTile(dim))
+        fitBlockToTile();
     chooseLoops();
 
     SmallVector<Value> views;
@@ -117,6 +119,22 @@ private:
     const auto *loop = llvm::find(shared, dim);
     return loop != shared.end() &&
            function.schedule.tile[loop - shared.begin()] == blocking.tile[dim];
+  }
+
+  /// Another contraction has chosen the tile. Blocks that divide it leave no tail.
+  void fitBlockToTile() {
+    const auto *loop = llvm::find(shared, blocking.axis);
+    if (loop == shared.end())
+      return;
+    auto vectors = unsigned(
+        std::ceil(estimate(function.schedule.tile[loop - shared.begin()]) / blocking.lanes));
+    unsigned &block = blocking.block[blocking.axis], most = block / blocking.lanes;
+    for (unsigned count = most; count >= std::min(most, 2U); --count) {
+      if (vectors % count == 0) {
+        block = count * blocking.lanes;
+        return;
+      }
+    }
   }
 
   /// Scratch memory is laid out in the order of its type, so the types tell for it too.

@@ -27,6 +27,11 @@ def random(*shape, dtype=torch.float32):
     return torch.randint(-9 if dtype.is_signed else 0, 10, shape, dtype=dtype)
 
 
+def generated_floats(products, is_dynamic):
+    """The dtypes in which a contraction of this size is generated code on every processor."""
+    return FLOATS[:3] if is_dynamic or products >= 1 << 20 else FLOATS
+
+
 def whole(*shape, dtype=torch.float32):
     """Small integers, whose products sum exactly."""
     return torch.randint(-2, 3, shape).to(dtype)

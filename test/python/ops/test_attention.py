@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import check
-from samples import FLOATS, INF, random
+from samples import INF, generated_floats, random
 
 import llvmjit
 
@@ -29,8 +29,10 @@ def test_random_attentions(seed):
     rng = python_random.Random(seed)
     batch, count, members = rng.choice([1, 2]), rng.choice([1, 5]), rng.choice([1, 3])
     queries, keys = rng.choice([1, 2, 19, 150]), rng.choice([1, 3, 19, 150])
-    features, dtype = rng.choice([4, 22, 64]), rng.choice(FLOATS)
+    features = rng.choice([4, 22, 64])
     masking, is_dynamic = ["none", "causal", "boolean", "added"][seed % 4], seed % 3 == 0
+    products = batch * count * members * queries * keys * features
+    dtype = rng.choice(generated_floats(products, is_dynamic))
 
     def make_args(call):
         rows, columns = (
@@ -78,3 +80,20 @@ def test_scores_are_never_all_in_memory(attend):
     arena = sum(map(int, re.findall(r"trace.arena <(\d+)>", plan)))
     assert "trace.launch" in plan and "trace.call" not in plan
     assert arena < count * length * length
+
+
+def test_caches_are_updated_in_place():
+    def decode(x, position, *caches):
+        for keys, values in zip(caches[::2], caches[1::2], strict=True):
+            position += 1
+            keys.index_copy_(2, position, x)
+            values[:, :, position] = x * 2
+            x = F.scaled_dot_product_attention(x, keys, values)
+        return x
+
+    def make_args(k):
+        return random(1, 4, 1, 32), torch.tensor([k]), *(random(1, 4, 777, 32) for _ in range(4))
+
+    check(decode, make_args)
+    plan = llvmjit.explain(decode)(*make_args(0)).ir("linalg")
+    assert not re.search(r"trace.alloc.*777, 32", plan)

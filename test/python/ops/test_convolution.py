@@ -1,12 +1,13 @@
 """Convolutions. Their elements are small integers, so every order of summation is exact."""
 
+import math
 import random as python_random
 
 import pytest
 import torch
 import torch.nn.functional as F
 from harness import check
-from samples import FLOATS, whole
+from samples import generated_floats, whole
 from torch import nn
 
 CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -15,7 +16,7 @@ CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 @pytest.mark.parametrize("seed", range(32))
 def test_random_convolutions(seed):
     rng = python_random.Random(seed)
-    axes, groups, dtype = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 3, 20]), rng.choice(FLOATS)
+    axes, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 3, 20])
     channels, filters = (rng.choice([1, 1, 2, 6] + [17, 48] * (groups < 20)) for _ in range(2))
     taps = [rng.choice([1, 2, 3]) for _ in range(axes)]
     settings = {
@@ -26,6 +27,8 @@ def test_random_convolutions(seed):
     }
     batch, sides = rng.choice([1, 3]), [rng.randint(9, 90 // axes**2 + 9) for _ in taps]
     is_channels_last, is_dynamic = axes == 2 and rng.random() < 0.5, seed % 4 == 0
+    most_products = batch * groups * channels * filters * math.prod(taps + [n + 4 for n in sides])
+    dtype = rng.choice(generated_floats(most_products, is_dynamic))
 
     def make_args(call):
         x = whole(batch, groups * channels, *(side + 5 * call * is_dynamic for side in sides))

@@ -5,8 +5,10 @@ import random as python_random
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import check
-from samples import FLOATS, INF, NAN, over, whole
+from harness import check, compare
+from samples import FLOATS, INF, NAN, generated_floats, over, whole
+
+import llvmjit
 
 FORMS = {
     "mm": (torch.mm, (13, 40), (40, 21)),
@@ -30,6 +32,13 @@ FORMS = {
     "stepped": (lambda a, b: a[::2, 1::3] @ b[:, ::2], (20, 60), (20, 50)),
 }
 
+SIZES_PAST_THE_CACHES = {
+    "long_sums": (70, 9000, 100),
+    "panels": (130, 700, 333),
+    "scattered_panels": (30, 700, 1024),
+    "one_row": (1, 301, 2100),
+}
+
 
 @over(FLOATS)
 def test_forms(dtype):
@@ -46,8 +55,8 @@ def test_forms(dtype):
 def test_random_shapes(seed):
     rng = python_random.Random(seed)
     m, n, k = (rng.choice([1, 2, 7, 16, 33, 64, 100, 300]) for _ in range(3))
-    dtype, flips = rng.choice(FLOATS), [rng.random() < 0.5 for _ in range(2)]
-    is_dynamic = seed % 3 == 0
+    is_dynamic, flips = seed % 3 == 0, [rng.random() < 0.5 for _ in range(2)]
+    dtype = rng.choice(generated_floats(m * n * k, is_dynamic))
 
     def matrix(rows, columns, is_flipped, call):
         rows, columns = (size + 11 * call * (is_dynamic and size > 1) for size in (rows, columns))
@@ -62,11 +71,21 @@ def test_random_shapes(seed):
     )
 
 
-@pytest.mark.parametrize("shape", [(70, 9000, 100), (130, 700, 333)], ids=["long_sums", "panels"])
+@pytest.mark.parametrize("shape", SIZES_PAST_THE_CACHES.values(), ids=SIZES_PAST_THE_CACHES)
 def test_sizes_past_the_caches(shape):
     m, k, n = shape
     check(torch.mm, lambda _: (whole(m, k), whole(k, n)), calls=2)
     check(F.linear, lambda _: (whole(m, k), whole(n, k)), calls=2)
+
+
+@pytest.mark.parametrize("terms", [600, 601])
+def test_large_bfloat16(terms):
+    def run(a, b, flipped):
+        return a @ b, a @ flipped.T
+
+    shapes = (100, terms), (terms, 330), (330, terms)
+    compare(run, llvmjit.compile(run), lambda _: [whole(*s).bfloat16() for s in shapes], 3)
+    assert llvmjit.stats()["graph_runs"] == 2
 
 
 def test_symbolic_batches_and_rows():
