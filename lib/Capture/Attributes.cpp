@@ -243,7 +243,9 @@ Outcome Tracer::setWith(PyTypeObject *native, py::handle object, py::handle name
     return py::none();
   };
   bool isType = native == &PyType_Type;
-  if ((!isType && native->tp_setattro != PyObject_GenericSetAttr) || isTensor(object))
+  if (isTensor(object))
+    return setTensorAttribute(object, name, value);
+  if (!isType && native->tp_setattro != PyObject_GenericSetAttr)
     throw Stop{reasons::sideEffect, "an attribute of " + describe(object) + " is set"};
 
   if (Object descriptor = heap.typeAttr(Py_TYPE(object.ptr()), name);

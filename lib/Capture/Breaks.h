@@ -45,9 +45,9 @@ inline constexpr Reason
     outsideIterator{Seam, "an iterator from outside the graph is advanced", ""},
     readAfterWrite{Seam, "a container is read whole after it was changed", ""},
     operatorError{Seam, "a tensor operation raised an exception", ""},
+    autograd{Seam, "autograd takes over", ""},
     longLoop{Seam, "a loop is long, or its length changes", ""},
 
-    gradients{Fallback, "it needs gradients", "Call it under torch.no_grad()."},
     unsupportedTensor{Fallback, "it uses a tensor that is not a plain, dense CPU tensor",
                       "Convert the tensor, or leave the function uncompiled."},
     ambientMode{Fallback, "a mode or a transform is active", "Call it outside that mode."},

@@ -216,11 +216,8 @@ void addBuiltinHandlers(Handlers &handlers) {
   set(PRIMITIVE("allocate"), storesArguments);
   set(PROTOCOL("call_natively"),
       [](Tracer &tracer, Call &call) -> Outcome { tracer.refuse({call.args[0], {}}); });
-  set(PROTOCOL("run_outside"), [](Tracer &tracer, Call &call) -> Outcome {
-    for (const Object &argument : call.args)
-      if (isPlainTensor(argument))
-        tracer.traced(argument);
-    throw Stop{reasons::gradients};
+  set(PROTOCOL("leave_to_autograd"), [](Tracer &, Call &call) -> Outcome {
+    throw Stop{reasons::autograd, describe(call.args[0])};
   });
   set(PROTOCOL("choose_branch"), [](Tracer &tracer, Call &call) -> Outcome {
     if (isPlainTensor(call.args[0]))

@@ -226,6 +226,27 @@ Outcome Tracer::callCached(Call call) {
   return heap.importConstant(result);
 }
 
+/// A break, unless PyTorch has hidden from Dynamo what this tracer can follow.
+Outcome Tracer::callDisabled(Call call) {
+  Object function = call.callee;
+  py::handle owner = asFunction(function)->func_module;
+  std::string_view module = owner && PyUnicode_Check(owner.ptr()) ? textOf(owner) : "";
+  std::string_view name = textOf(asFunction(function)->func_qualname);
+  if (module.starts_with("torch.optim.") &&
+      (name.ends_with(".zero_grad") || name.ends_with("._init_group") ||
+       name.starts_with("_fused_"))) {
+    heap.pin(function);
+    call.callee = heap.importConstant(function.attr("__wrapped__"));
+    return this->call(std::move(call));
+  }
+  if (module != "torch.utils.checkpoint" || name != "checkpoint" || call.args.empty())
+    throw Stop{reasons::requested};
+  heap.pin(function);
+  Object dynamic = settings.dynamic ? Object(py::bool_(*settings.dynamic)) : py::none();
+  return forward(PROTOCOL("checkpoint"), std::move(call),
+                 py::make_tuple(dynamic, settings.generatesKernels));
+}
+
 std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {
   py::handle function = call.callee;
   if (isProtocol(function))
@@ -237,13 +258,14 @@ std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {
     throw Stop{reasons::unknownFunction, name};
   if (!name.starts_with("torch.") && !name.starts_with("llvmjit."))
     name.clear();
-  if (name.ends_with(".graph_break") || name.ends_with("_disable_dynamo.<locals>.inner") ||
-      lookUp(asFunction(function)->func_dict, NAME("_torchdynamo_disable"))) {
-    // PyTorch's optimizers use these markers for Dynamo's benefit only.
+  if (name.ends_with("_disable_dynamo.<locals>.inner") ||
+      lookUp(asFunction(function)->func_dict, NAME("_torchdynamo_disable")))
+    return callDisabled(call);
+  if (name.ends_with(".graph_break")) {
+    // PyTorch's optimizers use this marker for Dynamo's benefit only.
     if (interpreter->location().first.find("/torch/optim/") == std::string::npos)
       throw Stop{reasons::requested};
-    if (name.ends_with(".graph_break"))
-      return Object(py::none());
+    return Object(py::none());
   }
   if (name.empty())
     return std::nullopt;
@@ -252,6 +274,8 @@ std::optional<Outcome> Tracer::intercept(const Program *program, Call &call) {
     py::handle caller = interpreter->frames.back().function;
     return Object(py::bool_(!caller || !qualifiedName(caller).ends_with("Module._call_impl")));
   }
+  if (name == "torch.autograd.grad" || name == "torch.autograd.backward")
+    throw Stop{reasons::autograd, name};
   if (Object protocol = lookUp(PROTOCOL("REPLACEMENTS"), py::str(name)))
     return forward(protocol, std::move(call));
   if (!isTorchFunction(function) || !program)

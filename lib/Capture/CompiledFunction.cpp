@@ -290,6 +290,8 @@ private:
     Recorder &recorder = tracer.recorder;
     if (tracer.graphArguments.empty() && plan.results.empty() && !recorder.recording->opCount)
       return plan;
+    // Deriving gradients takes memory of its own.
+    tracer.heap.sweep();
     trace.graph = recorder.finish(plan.results, listings);
     if (!trace.graph)
       throw Stop{recorder.failedInternally() ? reasons::internalError : reasons::untraceable,
@@ -301,13 +303,10 @@ private:
   /// A trace that falls back has no graph to check its tensors. Returns whether the guards can
   /// still tell the calls that would fall back for this reason from those that would not.
   static bool guardFallback(Tracer &tracer, const Stop &failure) {
-    bool dependsOnKind =
-        &failure.reason == &reasons::gradients || &failure.reason == &reasons::unsupportedTensor;
+    bool dependsOnKind = &failure.reason == &reasons::unsupportedTensor;
     std::vector<Source *> arguments = std::exchange(tracer.graphArguments, {});
     if (failure.error || (!dependsOnKind && !arguments.empty()))
       return false;
-    if (dependsOnKind)
-      tracer.heap.query({}, IMPORTED("torch", "is_grad_enabled"));
     for (Source *argument : arguments)
       if (isTensor(argument->seen))
         tracer.heap.query(argument->seen, PROTOCOL("kind_of_tensor"));

@@ -122,6 +122,9 @@ Object Heap::importState(size_t number, py::handle value, std::string label) {
 
 bool Heap::hasChanged(const Source &source) {
   py::handle value = source.seen;
+  // Schedulers change an optimizer's learning rate, perhaps only after many steps.
+  if (source.edge == Edge::DictItem && source.label == "['lr']" && PyFloat_CheckExact(value.ptr()))
+    return true;
   bool isInteger = PyLong_CheckExact(value.ptr());
   if (settings.dynamic == false ||
       !(isInteger ? _PyLong_NumBits(value.ptr()) < maxIntegerBits
@@ -224,6 +227,9 @@ Object Heap::child(Source &parent, Source prototype, py::handle cacheKey, py::ha
   Source &source = sources.emplace_back(std::move(prototype));
   source.path = mix(mix(mix(parent.path, size_t(source.edge)), source.number),
                     std::hash<std::string>()(source.label));
+  // Keys such as an optimizer's parameters all have one label.
+  if (source.edge == Edge::DictItem && source.key && isTensor(source.key))
+    source.path = mix(source.path, parent.children.size());
   parent.children.push_back(&source);
   if (cacheKey) {
     parent.childByKey = parent.childByKey ? parent.childByKey : py::dict();

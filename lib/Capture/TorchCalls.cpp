@@ -184,7 +184,7 @@ Object Tracer::recordCall(const Call &call) {
   py::dict kwargs = call.kwargs ? toTraced(call.kwargs) : py::dict();
   Recording &recording = *recorder.recording;
   GraphBuilder &builder = *recording.builder;
-  GraphBuilder::Checkpoint start = builder.checkpoint();
+  Recording::Checkpoint start = recording.checkpoint();
   size_t ops = recording.opCount;
   auto [file, line] = interpreter->location();
 
@@ -195,11 +195,11 @@ Object Tracer::recordCall(const Call &call) {
         recorder.call(call.callee, args, kwargs, file, line, call.callee.is(OPERATOR("setitem")));
     if (recording.failure)
       stop.emplace(Stop{recording.failedInternally ? reasons::internalError
-                        : recording.needsGradients ? reasons::gradients
                         : recording.metEffects     ? reasons::sideEffect
                                                    : reasons::tensorOperation,
-                        recording.needsGradients ? "" : *recording.failure});
-    else if (builder.sizes().pinCount() != start.pins && site.recordings > maxRecordingsWithPins)
+                        *recording.failure});
+    else if (builder.sizes().pinCount() != start.graph.pins &&
+             site.recordings > maxRecordingsWithPins)
       stop.emplace(Stop{reasons::changingValue});
     else
       return fromTraced(result);
@@ -210,7 +210,7 @@ Object Tracer::recordCall(const Call &call) {
   }
   if (result)
     stop->result = recorder.unwrap(result);
-  if (stop->reason.severity != Reason::Severity::Fallback && !builder.rollBack(start))
+  if (stop->reason.severity != Reason::Severity::Fallback && !recording.rollBack(start))
     throw Stop{reasons::untraceable, stop->detail, stop->result, stop->error};
   recording.failure.reset();
   recording.opCount = ops;
@@ -246,8 +246,13 @@ Outcome Tracer::callTorch(const Call &call) {
     readTensor(call, {}, reasons::tensorValue);
   if (isIn(PROTOCOL("TENSOR_READERS"), name))
     throw Stop{reasons::tensorValue, describe(call.callee)};
+  if (name.equal(NAME("requires_grad_")) && call.args.size() == 2 && isPlainTensor(call.args[0]) &&
+      call.args[1].ptr() == Py_False && !unpack(call.args[0]).requires_grad()) {
+    traced(call.args[0]);
+    return call.args[0];
+  }
   if (isIn(PROTOCOL("AUTOGRAD_METHODS"), name))
-    throw Stop{reasons::tensorOperation, describe(call.callee)};
+    throw Stop{reasons::autograd, describe(call.callee)};
   if (name.is_none() && py::str(call.callee).cast<std::string>().starts_with("profiler."))
     return heap.perform(call);
   return recordCall(call);
@@ -261,6 +266,18 @@ Outcome Tracer::getTensorAttribute(py::handle tensor, py::handle descriptor) {
     if (Object value = heap.query(tensor, descriptor.attr("__get__")))
       return value;
   throw Stop{reasons::tensorOperation, "." + std::string(textOf(name))};
+}
+
+Outcome Tracer::setTensorAttribute(py::handle tensor, py::handle name, py::handle value) {
+  bool clearsGradient = textOf(name) == "grad" && value && value.is_none();
+  if (!clearsGradient || !isPlainTensor(tensor) || !heap.sourceOf(tensor) ||
+      !unpack(tensor).is_leaf())
+    throw Stop{reasons::sideEffect, "an attribute of " + describe(tensor) + " is set"};
+  // Guards run before the effects, so they must hold what was there before.
+  Object descriptor = heap.typeAttr(Py_TYPE(tensor.ptr()), name);
+  getTensorAttribute(tensor, descriptor);
+  return heap.perform(
+      {asObject(&PyGetSetDescr_Type).attr("__set__"), {descriptor, borrow(tensor), py::none()}});
 }
 
 /// PyTorch's and Python's settings: reading one is a guard, and changing one is an effect.

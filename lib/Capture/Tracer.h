@@ -95,6 +95,7 @@ public:
   Outcome callTorch(const Call &call);
   std::optional<Outcome> callTorchState(const Call &call);
   Outcome getTensorAttribute(py::handle tensor, py::handle descriptor);
+  Outcome setTensorAttribute(py::handle tensor, py::handle name, py::handle value);
   /// Ends the trace with `convert(element of tensor)` as the result of `call`.
   [[noreturn]] void readTensor(const Call &call, py::handle convert, const Reason &reason);
   Object traced(py::handle tensor);
@@ -124,6 +125,7 @@ private:
   Outcome callObject(Call call);
   Outcome callBuiltin(Call call);
   Outcome callCached(Call call);
+  Outcome callDisabled(Call call);
   std::optional<Outcome> intercept(const Program *program, Call &call);
   bool bindArguments(PythonFrame &frame, const Call &call);
   std::optional<Outcome> getFromSuper(py::handle object, py::handle name);

@@ -2,8 +2,10 @@
 
 #include "llvmjit/Import/GraphBuilder.h"
 
+#include "Joint.h"
 #include "LibraryCall.h"
 #include "OpImport.h"
+#include "ScalarChecks.h"
 #include "Strides.h"
 #include "Trace/Trace.h"
 #include "llvmjit/Jit/Compiler.h"
@@ -64,6 +66,12 @@ struct GraphBuilder::Impl {
 
   unsigned addScalar(const Val &value) { return tensors.addBase(value.ir(), {}, false); }
 
+  trace::ReturnOp emitReturn(Argument::List values) {
+    SmallVector<Value> operands;
+    referToOperands(values, tensors, operands, [&](unsigned id) { return tensors.place(id); });
+    return trace::ReturnOp::create(emitter.builder, emitter.loc, operands, values);
+  }
+
   MLIRContext context{MLIRContext::Threading::DISABLED};
   SizeEnv env{[this](const Condition &condition) { emitGuard(condition); }};
   Emitter emitter{&context, env};
@@ -74,9 +82,10 @@ struct GraphBuilder::Impl {
   std::vector<std::pair<unsigned, int64_t>> pinnedOffsets;
   SmallVector<int32_t> frozen;
   bool hasVisibleCall = false, needsLateGuard = false;
+  Joint joint;
 };
 
-GraphBuilder::GraphBuilder(Options options) : impl(std::make_unique<Impl>()) {
+GraphBuilder::GraphBuilder(Options options) : impl(std::make_shared<Impl>()) {
   impl->options = options;
 }
 GraphBuilder::~GraphBuilder() = default;
@@ -89,14 +98,21 @@ void GraphBuilder::setLocation(std::string_view file, unsigned line) {
 
 unsigned GraphBuilder::addInput(const ObservedTensor &observed, const Exprs &sizes,
                                 bool stridesVary) {
-  Layout layout{sizes, explainStrides(impl->env, sizes, observed, stridesVary)};
-  auto type = trace::TensorType::get(sizes, trace::toElementType(&impl->context, observed.dtype));
-  BlockArgument argument = impl->body->addArgument(type.placed(layout.strides), impl->emitter.loc);
-  unsigned id = impl->tensors.addBase(argument, layout, true);
-  impl->tensors.storageOf(id).input = argument.getArgNumber();
+  unsigned id =
+      addInput(observed.dtype, {sizes, explainStrides(impl->env, sizes, observed, stridesVary)});
   impl->tensors.storageOf(id).startsAt = observed.storageOffset;
   return id;
 }
+
+unsigned GraphBuilder::addInput(DType dtype, const Layout &layout) {
+  auto type = trace::TensorType::get(layout.sizes, trace::toElementType(&impl->context, dtype));
+  BlockArgument argument = impl->body->addArgument(type.placed(layout.strides), impl->emitter.loc);
+  unsigned id = impl->tensors.addBase(argument, layout, true);
+  impl->tensors.storageOf(id).input = argument.getArgNumber();
+  return id;
+}
+
+unsigned GraphBuilder::addSnapshot(unsigned tensor) { return impl->tensors.addSnapshot(tensor); }
 
 void GraphBuilder::markWeight(unsigned tensor) {
   if (impl->options.freezes)
@@ -196,6 +212,8 @@ std::optional<unsigned> GraphBuilder::inputOf(unsigned tensor) const {
   return impl->tensors.storageOf(tensor).input;
 }
 
+unsigned GraphBuilder::storageOf(unsigned tensor) const { return impl->tensors[tensor].storage; }
+
 GraphBuilder::Checkpoint GraphBuilder::checkpoint() const {
   return {impl->body->empty() ? nullptr : &impl->body->back(), impl->env.guardCount(),
           impl->tensors.storageCount(), impl->tensors.writeCount(), impl->env.pinCount()};
@@ -222,11 +240,8 @@ std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List 
                                                            Listings *listings) {
   if (impl->needsLateGuard)
     throw Uncompilable("it depends on the sizes that an operator with side effects returns");
-  Argument::List values = results;
-  SmallVector<Value> operands;
-  referToOperands(values, impl->tensors, operands,
-                  [&](unsigned id) { return impl->tensors.place(id); });
-  trace::ReturnOp::create(impl->emitter.builder, impl->emitter.loc, operands, values);
+  impl->emitReturn(results);
+  hoistScalarChecks(*impl->body);
   for (unsigned input : writtenInputs())
     llvm::erase(impl->frozen, int32_t(input));
   if (!impl->frozen.empty())
@@ -235,6 +250,47 @@ std::shared_ptr<const CompiledGraph> GraphBuilder::compile(const Argument::List 
   if (!compiled)
     throw std::runtime_error(toString(compiled.takeError()));
   return *compiled;
+}
+
+void GraphBuilder::endForward(const Argument::List &results) {
+  impl->requireOpen();
+  impl->joint.forwardEnd = impl->emitReturn(results);
+  impl->joint.inputCount = impl->body->getNumArguments();
+  impl->joint.symbolCount = impl->env.symbolCount();
+}
+
+unsigned GraphBuilder::markCut(unsigned gradient, unsigned output) {
+  if (impl->tensors.dtypeOf(gradient) == DType::Opaque)
+    throw Uncompilable("one result is computed from another of a dtype that generated code lacks");
+  unsigned marked = addSnapshot(gradient);
+  Storage &storage = impl->tensors.storageOf(marked);
+  OpBuilder &builder = impl->emitter.builder;
+  auto copy = trace::CopyOp::create(builder, impl->emitter.loc,
+                                    trace::typeOf(storage.value).unplaced(), storage.value);
+  copy->setAttr(cutAttribute, builder.getI64IntegerAttr(output));
+  storage = {copy, storage.layout};
+  return marked;
+}
+
+std::unique_ptr<JointGraph> GraphBuilder::split(const JointGraph::Roles &roles,
+                                                const Checkpoint &forwardEnd) {
+  TensorTable &tensors = impl->tensors;
+  Joint joint = impl->joint;
+  if (tensors.wroteOlder(forwardEnd.storages, forwardEnd.writes) ||
+      llvm::any_of(writtenInputs(), [&](unsigned input) { return input >= joint.inputCount; }))
+    throw Uncompilable("a gradient formula writes to a tensor that it did not make");
+  auto memoryOf = [&](unsigned id) { return tensors.storageOf(id).placed; };
+  joint.owner = impl;
+  joint.outputs = llvm::map_to_vector(roles.outputs, memoryOf);
+  joint.tangents = llvm::map_to_vector(roles.tangents, memoryOf);
+  for (std::optional<unsigned> id : roles.unpacked)
+    joint.unpacked.push_back(id ? memoryOf(*id) : Value());
+  joint.savedByEager.insert_range(llvm::map_range(roles.savedByEager, memoryOf));
+  Argument::List gradients;
+  for (unsigned id : roles.gradients)
+    gradients.push_back({TensorRef{id}});
+  joint.backwardEnd = impl->emitReturn(gradients);
+  return splitJoint(std::move(joint));
 }
 
 } // namespace llvmjit

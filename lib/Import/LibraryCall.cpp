@@ -52,6 +52,22 @@ bool isLoneView(const OpCall &call, TensorTable &tensors, unsigned id) {
   return isAlone;
 }
 
+/// Of the backward operators that stay in LibTorch. Nothing for any other operator.
+std::vector<Exprs> predictGradientSizes(const Op &op) {
+  auto sizesOf = [&](const char *name) { return op.tensor(name).sizes(); };
+  if (op.call.name == "aten::_scaled_dot_product_flash_attention_for_cpu_backward")
+    return {sizesOf("query"), sizesOf("key"), sizesOf("value")};
+  if (op.call.name != "aten::convolution_backward")
+    return {};
+  std::vector<Exprs> all = {sizesOf("input"), sizesOf("weight"), {sizesOf("grad_output")[1]}},
+                     wanted;
+  for (auto [sizes, flag] :
+       llvm::zip(all, std::get<Argument::List>(op.argument("output_mask").value)))
+    if (std::get<bool>(flag.value))
+      wanted.push_back(sizes);
+  return wanted.size() == op.call.results.size() ? wanted : std::vector<Exprs>();
+}
+
 /// Gives the results their layouts, and reports whether those could turn out wrong.
 std::pair<std::vector<Layout>, bool> layOutResults(Op &op, TensorTable &tensors, bool isSymbolic) {
   SizeEnv &env = op.sizes();
@@ -60,7 +76,9 @@ std::pair<std::vector<Layout>, bool> layOutResults(Op &op, TensorTable &tensors,
   std::vector<Exprs> predicted;
   if (isSymbolic && !call.isDataDependent) {
     try {
-      predicted = predictSizes(op, tensors);
+      predicted = predictGradientSizes(op);
+      if (predicted.empty())
+        predicted = predictSizes(op, tensors);
     } catch (const Declined &) {
       predicted.clear();
     }

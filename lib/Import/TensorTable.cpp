@@ -21,6 +21,13 @@ unsigned TensorTable::addBase(Value value, const Layout &layout, bool ownsValue)
   return add({unsigned(storages.size() - 1), identityMap(layout.sizes.size()), layout, true});
 }
 
+unsigned TensorTable::addSnapshot(unsigned id) {
+  storages.emplace_back(storageOf(id)).input.reset();
+  Tensor tensor = tensors[id];
+  tensor.storage = storages.size() - 1;
+  return add(tensor);
+}
+
 unsigned TensorTable::add(Tensor tensor) {
   tensors.push_back(std::move(tensor));
   return tensors.size() - 1;

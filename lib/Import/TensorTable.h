@@ -52,6 +52,8 @@ public:
 
   /// A tensor on a new storage. `ownsValue` says that `value` is placed, in memory of its own.
   unsigned addBase(mlir::Value value, const Layout &layout, bool ownsValue);
+  /// The same view of a new storage, which has the present value and is no input.
+  unsigned addSnapshot(unsigned id);
   /// The tensor that is all of `id`'s storage.
   Tensor baseOf(unsigned id);
   Tensor viewOf(const Tensor &parent, const View &view, const ObservedTensor &observed);

@@ -28,19 +28,19 @@ public:
   }
 
   py::object run() {
+    if (std::optional<py::object> known = recording.answer ? recording.answer(op) : std::nullopt)
+      return *known;
     if (schema.name() == "aten::lift_fresh")
       return liftLiteral();
     readArguments();
     if (schema.name() == "aten::item" || schema.name() == "aten::_local_scalar_dense")
       return readItem();
-    bool isComposite = isAten && !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
-                       op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
-    bool needsGradients =
+    needsGradients =
         c10::GradMode::is_enabled() && std::ranges::any_of(operands, [](const Operand &operand) {
           return operand.real.requires_grad();
         });
-    if ((isComposite || isForeach()) && !recording.failure && !needsGradients) {
-      if (GraphBuilder::hasRule(schema.name()) && !schema.is_mutable()) {
+    if (hasParts() && !recording.failure) {
+      if (GraphBuilder::hasRule(schema.name()) && !schema.is_mutable() && !needsGradients) {
         std::vector<c10::IValue> results = execute();
         if (record(results, /*byRuleOnly=*/true))
           return toPython(results);
@@ -64,6 +64,15 @@ private:
   bool isForeach() const {
     return schema.name().starts_with("aten::_foreach_") &&
            op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);
+  }
+
+  bool hasParts() const {
+    using Key = c10::DispatchKey;
+    bool hasFormula = op.hasKernelForDispatchKey(Key::AutogradCPU) ||
+                      op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd);
+    return isForeach() || (isAten && !op.hasKernelForDispatchKey(Key::CPU) &&
+                           op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd) &&
+                           !(needsGradients && hasFormula));
   }
 
   /// Until `record`, a TensorRef numbers `operands`.
@@ -102,7 +111,7 @@ private:
     if (const SymbolicNumber *number = SymbolicNumber::of(object)) {
       Argument argument = number->toArgument();
       if (const auto *computed = argument.getIf<FloatRef>())
-        floats[computed->id] = number->hint().cast<double>();
+        recording.floats[computed->id] = number->hint().cast<double>();
       return argument;
     }
     if (const auto *listType = type->castRaw<c10::ListType>()) {
@@ -131,7 +140,8 @@ private:
         argument = fromValue(parameter.default_value().value(), false);
       call.parameters.push_back({name, std::move(argument), isWritten, parameter.kwarg_only()});
     }
-    call.hasEffects |= call.name == "aten::_print" ||
+    // Every rank must make the same collective calls, in the same order.
+    call.hasEffects |= call.name == "aten::_print" || call.name.find("c10d") != std::string::npos ||
                        (!isAten && (schema.is_mutable() || schema.returns().empty()));
     call.isDataDependent = op.hasTag(at::Tag::dynamic_output_shape);
   }
@@ -142,7 +152,7 @@ private:
     if (const auto *integer = leaf.getIf<Expr>())
       return builder.sizes().hint(*integer);
     if (const auto *computed = leaf.getIf<FloatRef>())
-      return floats.at(computed->id);
+      return recording.floats.at(computed->id);
     return recording.signature.objects[leaf.getIf<ObjectRef>()->id];
   }
 
@@ -184,15 +194,11 @@ private:
     for (const c10::IValue &result : results)
       if (!result.isTensor() && !result.isNone() && !result.isTensorList())
         throw Uncompilable(call.name + " returns a Python value");
-    bool tracksGradients = false;
-    forEachTensor(results,
-                  [&](const at::Tensor &result) { tracksGradients |= result.requires_grad(); });
     auto before = layoutsBefore.begin();
     for (const Operand &operand : operands) {
       requireOrdinary(operand.real);
       if (!operand.isWritten)
         continue;
-      tracksGradients |= operand.real.requires_grad();
       bool moved =
           operand.real.sizes() != before->first || operand.real.strides() != before->second;
       // `x.data = y` swaps the storage, though these lack the tag that `set_` has.
@@ -202,10 +208,60 @@ private:
         throw Uncompilable(call.name + " resizes a tensor in place");
       ++before;
     }
-    if ((recording.needsGradients = tracksGradients && c10::GradMode::is_enabled()))
-      throw Uncompilable("it needs gradients");
+    // A custom operator's formula is the user's code, which must not run an extra time. An RNN
+    // layer returns its workspace only in grad mode, which is off in a graph.
+    if ((recording.metEffects =
+             tracksGradients(results) && (!isAten || call.name == "aten::mkldnn_rnn_layer")))
+      throw Uncompilable("the gradients of " + call.name + " are left to autograd");
     if ((recording.metEffects = call.hasEffects && recording.refusesEffects))
       throw Uncompilable(call.name + " has side effects");
+  }
+
+  bool tracksGradients(const std::vector<c10::IValue> &results) const {
+    bool found = std::ranges::any_of(operands, [](const Operand &operand) {
+      return operand.isWritten && operand.real.requires_grad();
+    });
+    forEachTensor(results, [&](const at::Tensor &result) { found |= result.requires_grad(); });
+    return found && needsGradients;
+  }
+
+  /// Made before the builder sees the operator.
+  Recording::Note startNote(const OpCall &described, const std::vector<c10::IValue> &results) {
+    Recording::Note note{.tracksGradients = tracksGradients(results),
+                         .hasEffects = call.hasEffects};
+    for (const Operand &operand : operands) {
+      if (operand.isWritten)
+        note.written.push_back(operand.id);
+      if (operand.isWritten && note.tracksGradients)
+        note.oldValues[operand.id] = builder.addSnapshot(operand.id);
+    }
+    auto isView = [](const ObservedTensor &result) { return result.aliases && !result.isArgument; };
+    note.concernsAutograd = note.tracksGradients || GraphBuilder::isView(call) ||
+                            (isAten && std::ranges::any_of(described.results, isView));
+    return note;
+  }
+
+  Argument nameResult(const c10::IValue &result, Recording::Note &note) const {
+    if (result.isList()) {
+      Argument::List list;
+      for (const c10::IValue &element : result.toListRef())
+        list.push_back(nameResult(element, note));
+      return {list};
+    }
+    if (!result.isTensor() || !result.toTensor().defined())
+      return {};
+    unsigned id = ids[note.results.size()];
+    note.results.emplace_back(result.toTensor(), id, builder.layoutOf(id));
+    return {TensorRef{id}};
+  }
+
+  void addToTape(const c10::OperatorHandle &callee, Argument::List arguments,
+                 const std::vector<c10::IValue> &results, Recording::Note note) {
+    Tape::Step step{callee, std::move(arguments), {}, call.autocast, c10::GradMode::is_enabled()};
+    for (const c10::IValue &result : results)
+      step.results.push_back(nameResult(result, note));
+    recording.tape.steps.push_back(std::move(step));
+    recording.notes.push_back(std::move(note));
   }
 
   OpCall describe(const std::vector<c10::IValue> &results) {
@@ -249,9 +305,16 @@ private:
     recording.attempt([&] {
       checkRecordable(results);
       OpCall described = describe(results);
+      Recording::Note note = startNote(described, results);
       std::optional<std::vector<unsigned>> lowered = builder.addOp(described, byRuleOnly);
       isDeclined = !lowered;
-      ids = lowered.value_or(ids);
+      if (isDeclined)
+        return;
+      ids = std::move(*lowered);
+      Argument::List arguments;
+      for (OpCall::Parameter &parameter : described.parameters)
+        arguments.push_back(std::move(parameter.argument));
+      addToTape(op, std::move(arguments), results, std::move(note));
     });
     return !isDeclined;
   }
@@ -266,9 +329,11 @@ private:
       unsigned number = *id++;
       if (!same)
         return recording.trace(real, number);
-      if (TracedTensor *traced = TracedTensor::of(same->given);
-          traced && GraphBuilder::isView(call))
-        recording.setLayout(*traced);
+      TracedTensor *traced = TracedTensor::of(same->given);
+      if (traced && GraphBuilder::isView(call))
+        recording.setLayout(*traced, builder.layoutOf(traced->id));
+      if (traced)
+        traced->followRealHistory();
       return same->given;
     };
     for (c10::IValue &result : results) {
@@ -284,13 +349,13 @@ private:
   }
 
   std::optional<py::object> decompose() {
-    GraphBuilder::Checkpoint start = builder.checkpoint();
+    Checkpoint start = recording.checkpoint();
     unsigned pins = builder.sizes().pinCount();
     size_t effects = recording.effectCount;
     GeneratorSnapshot generator;
     // Parts that ran after the graph was given up are unknown to the builder.
     auto undo = [&] {
-      return !(recording.failure && effects != recording.effectCount) && builder.rollBack(start);
+      return !(recording.failure && effects != recording.effectCount) && recording.rollBack(start);
     };
     try {
       py::object decomposition =
@@ -299,7 +364,8 @@ private:
                                isForeach() ? c10::DispatchKey::CompositeExplicitAutograd
                                            : c10::DispatchKey::CompositeImplicitAutograd);
       py::object result = recording.callWithMode(decomposition, args, kwargs, keys);
-      if ((!recording.failure && builder.sizes().pinCount() == pins) || !undo())
+      // Autograd has formulas only for the parts.
+      if (needsGradients || (!recording.failure && builder.sizes().pinCount() == pins) || !undo())
         return result;
     } catch (py::error_already_set &error) {
       if (!error.matches(PyExc_Exception) || !undo())
@@ -308,6 +374,8 @@ private:
     recording.failure.reset();
     recording.failedInternally = false;
     generator.restore();
+    if (needsGradients)
+      recording.giveUp("the parts of " + call.name + " cannot be recorded");
     return std::nullopt;
   }
 
@@ -319,9 +387,13 @@ private:
       c10::impl::ForceDispatchKeyGuard eager(keys);
       ++recording.opCount;
       DType type = observe(literal).dtype;
-      if (literal.dim() == 0 && type != DType::Opaque && !TracedTensor::of(literal))
-        result = py::cast(
-            recording.trace(literal, builder.addNumber(fromValue(literal.item(), false), type)));
+      if (literal.dim() || type == DType::Opaque || TracedTensor::of(literal))
+        return;
+      Argument number = fromValue(literal.item(), false);
+      ids = {builder.addNumber(number, type)};
+      addToTape(findOperator("aten::scalar_tensor"),
+                {number, {Expr(int64_t(literal.scalar_type()))}, {}, {}, {}}, {literal}, {});
+      result = py::cast(recording.trace(literal, ids.front()));
     });
     if (recording.failure || !result.is(args[0]))
       return result;
@@ -358,7 +430,7 @@ private:
 
   OpCall call;
   std::vector<Operand> operands;
-  std::map<unsigned, double> floats;
+  bool needsGradients = false;
   std::vector<std::pair<std::vector<int64_t>, std::vector<int64_t>>> layoutsBefore;
   std::vector<unsigned> ids;
 };

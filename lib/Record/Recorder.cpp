@@ -2,6 +2,7 @@
 
 #include "llvmjit/Record/Recorder.h"
 
+#include "Derive.h"
 #include "llvmjit/Record/Recording.h"
 #include "llvmjit/Record/SymbolicNumber.h"
 
@@ -30,6 +31,18 @@ bool isConstant(py::handle object) {
   return object.is_none() || PyLong_Check(raw) || PyFloat_Check(raw) || PyUnicode_Check(raw) ||
          py::isinstance(object, torch.attr("dtype")) ||
          py::isinstance(object, torch.attr("device"));
+}
+
+/// Whether autograd knows `real` as a view of the tensor whose memory it has. It does not if an
+/// input was detached on the way.
+bool isViewOfBase(const Recording &recording, const Argument &result, const at::Tensor &real) {
+  if (!real.defined() || !real.is_view())
+    return false;
+  std::optional<unsigned> input = recording.builder->inputOf(*tensorIdOf(result));
+  if (!input)
+    return true;
+  at::Tensor viewed(recording.inputSamples[*input].tensor.lock());
+  return !viewed.defined() || real._base().is_same(viewed.is_view() ? viewed._base() : viewed);
 }
 
 } // namespace
@@ -181,6 +194,7 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs,
     auto isCaptured = [&](unsigned input) { return signature.inputs[input].captured.defined(); };
     RecordedFunction function{std::move(parameters), {}, nullptr};
     Argument::List results;
+    std::vector<at::Tensor> reals;
     std::map<unsigned, size_t> resultOfTensor;
     for (const py::object &output : outputs.cast<std::vector<py::object>>()) {
       const SymbolicNumber *number = SymbolicNumber::of(output);
@@ -204,22 +218,39 @@ std::shared_ptr<RecordedFunction> Recorder::finish(const py::sequence &outputs,
       function.outputs.push_back({position, {}});
       if (position == results.size()) {
         results.push_back(result);
-        signature.resultIsView.push_back(traced && traced->real.is_view());
+        reals.push_back(traced ? traced->real : at::Tensor());
       }
     }
     for (unsigned input : builder.writtenInputs()) {
       if (isCaptured(input))
         throw Uncompilable("it writes to a tensor that it was not given");
       signature.inputs[input].isWritten = true;
+      const Sample &sample = recording->inputSamples[input];
+      if (auto real = sample.tensor.lock();
+          real && versionOf(real->version_counter()) == sample.version)
+        function.writtenQuietly.push_back(
+            input - std::ranges::count_if(signature.inputs.begin(),
+                                          signature.inputs.begin() + input, &at::Tensor::defined,
+                                          &Signature::Input::captured));
     }
+    std::shared_ptr<Differentiable> differentiable;
+    if (std::ranges::any_of(recording->notes, &Recording::Note::tracksGradients))
+      function.differentiable = differentiable = derive(*recording, results, reals);
     for (auto [input, offset] : builder.pinnedOffsets())
-      signature.inputs[input].storageOffset = offset;
+      if (input < signature.inputs.size())
+        signature.inputs[input].storageOffset = offset;
     signature.rerunsOnError = recording->refusesEffects;
     signature.symbolCount = builder.sizes().symbolCount();
     {
       py::gil_scoped_release unlocked;
-      function.executable =
-          std::make_unique<Executable>(builder.compile(results, listings), std::move(signature));
+      std::shared_ptr<const CompiledGraph> graph = differentiable
+                                                       ? differentiable->compileForward(listings)
+                                                       : builder.compile(results, listings);
+      // Views with a history are made once their bases have theirs.
+      signature.resultIsView.resize(graph->plan.results.size());
+      for (size_t result = 0; !differentiable && result < reals.size(); ++result)
+        signature.resultIsView[result] = isViewOfBase(*recording, results[result], reals[result]);
+      function.executable = std::make_unique<Executable>(graph, std::move(signature));
     }
     finished = std::make_shared<RecordedFunction>(std::move(function));
   });

@@ -2,6 +2,8 @@
 
 #include "llvmjit/Record/TracedTensor.h"
 
+#include "llvmjit/Runtime/Nodes.h"
+
 namespace llvmjit {
 
 static int64_t pin(const c10::SymInt &number) { return number.guard_int(__FILE__, __LINE__); }
@@ -12,8 +14,15 @@ TracedTensor::TracedTensor(at::Tensor tensor, unsigned id, std::weak_ptr<Observe
   set_storage_access_should_throw();
   // Only under this policy is the storage offset asked of the subclass.
   set_custom_sizes_strides(SizesStridesPolicy::CustomSizes);
-  // Composite operators choose their paths by it, even when gradients are off.
-  if (real.requires_grad() && !is_inference())
+}
+
+void TracedTensor::followRealHistory() {
+  if (!real.requires_grad() || is_inference())
+    return;
+  at::Tensor self(c10::intrusive_ptr<TensorImpl>::unsafe_reclaim_from_nonowning(this));
+  if (torch::autograd::impl::grad_fn_unsafe(real))
+    torch::autograd::impl::set_gradient_edge(self, {makeNode<DeadEnd>(), 0});
+  else
     set_requires_grad(true);
 }
 
@@ -39,10 +48,10 @@ c10::SymInt TracedTensor::sym_storage_offset_custom() const {
 }
 
 c10::intrusive_ptr<c10::TensorImpl>
-TracedTensor::shallow_copy_and_detach(const c10::VariableVersion &, bool) const {
+TracedTensor::shallow_copy_and_detach(const c10::VariableVersion &version, bool) const {
   std::shared_ptr<Observer> recorder = observer.lock();
   at::Tensor self(c10::intrusive_ptr<TensorImpl>::reclaim_copy(const_cast<TracedTensor *>(this)));
-  return (recorder ? recorder->detach(self) : real.variable_data()).getIntrusivePtr();
+  return (recorder ? recorder->detach(self, version) : real.variable_data()).getIntrusivePtr();
 }
 
 c10::intrusive_ptr<c10::TensorImpl>

@@ -3,6 +3,7 @@
 #include "llvmjit/Runtime/Ambient.h"
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/SavedTensorHooks.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceType.h>
 #include <c10/core/GradMode.h>
@@ -33,7 +34,8 @@ Ambient Ambient::current() {
           c10::get_default_dtype_as_scalartype(),
           currentAutocast(),
           c10::GradMode::is_enabled(),
-          at::impl::torch_function_mode_enabled()};
+          at::impl::torch_function_mode_enabled(),
+          !at::SavedTensorDefaultHooks::get_tls_state().stack.empty()};
 }
 
 const char *Ambient::obstacle() const {

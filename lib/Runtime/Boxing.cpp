@@ -19,7 +19,7 @@ DType toDType(c10::ScalarType type) {
 
 c10::IValue box(const Argument &argument, const c10::TypePtr &type, Resolver resolve) {
   if (argument.isNone())
-    return {};
+    return type->kind() == c10::TypeKind::TensorType ? at::Tensor() : c10::IValue();
   if (const auto *optional = type->castRaw<c10::OptionalType>())
     return box(argument, optional->getElementType(), resolve);
   if (const auto *elements = argument.getIf<Argument::List>()) {

@@ -2,6 +2,7 @@
 
 #include "llvmjit/Runtime/RecordedFunction.h"
 
+#include "llvmjit/Runtime/Differentiable.h"
 #include "llvmjit/Runtime/Frame.h"
 #include "llvmjit/Runtime/Stats.h"
 
@@ -55,6 +56,9 @@ RecordedFunction::Outcome RecordedFunction::run(c10::ArrayRef<PyObject *> args,
   Frame frame(*executable);
   if (Frame::Fit fit = frame.bind(tensors, integers); fit != Frame::Fit::Yes)
     return fit == Frame::Fit::Overlap ? Outcome::Overlap : Outcome::Mismatch;
+  std::optional<Differentiable::Start> start;
+  if (differentiable && !(start = differentiable->start(tensors)))
+    return Outcome::Raises;
   std::optional<py::gil_scoped_release> unlocked;
   if (!executable->plan().isBrief)
     unlocked.emplace();
@@ -62,7 +66,14 @@ RecordedFunction::Outcome RecordedFunction::run(c10::ArrayRef<PyObject *> args,
   unlocked.reset();
   if (status != Status::Done)
     return status == Status::Rerun ? Outcome::Raises : Outcome::Mismatch;
-  Stats::get().graphRuns += isGraph;
+  if (isGraph)
+    Stats::get().countRun();
+  for (unsigned number : writtenQuietly)
+    if (c10::VariableVersion counter = counterOf(*tensors[number]); counter.enabled())
+      counter.set_version(counter.current_version() - 1);
+  std::vector<c10::IValue> withHistories;
+  if (start)
+    withHistories = differentiable->finish(*start, frame);
 
   // Results are numbered in the order of their first outputs, and a repeat is the same object.
   c10::SmallVector<py::handle, 8> made;
@@ -72,21 +83,15 @@ RecordedFunction::Outcome RecordedFunction::run(c10::ArrayRef<PyObject *> args,
     else if (*output.result < made.size())
       results.push_back(py::reinterpret_borrow<py::object>(made[*output.result]));
     else
-      made.push_back(results.emplace_back(toPython(frame.result(*output.result))));
+      made.push_back(results.emplace_back(toPython(start ? std::move(withHistories[*output.result])
+                                                         : frame.result(*output.result))));
   }
   return Outcome::Done;
 }
 
 void RecordedFunction::count() const {
-  if (!isGraph)
-    return;
-  const CompiledGraph &graph = executable->compiled();
-  Stats &stats = Stats::get();
-  ++stats.graphs;
-  stats.kernels += graph.kernels.size();
-  stats.cacheHits += graph.isCacheHit;
-  for (const CallSite &site : graph.plan.calls)
-    ++stats.libraryOps[site.callee.substr(0, site.callee.find('.'))];
+  if (isGraph)
+    Stats::get().countGraph(executable->compiled());
 }
 
 } // namespace llvmjit

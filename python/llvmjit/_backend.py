@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+from torch.utils.checkpoint import checkpoint
 
 from ._extension import _C
 from ._nodes import Role, classify
@@ -157,17 +158,23 @@ def _replace_higher_order(
             return tuple(fresh if carried is first else carried)
 
         return loop, args[2:]
-    uncompiled = _uncompiled(target, f"it uses the higher-order operator {target.name()}")
     if target.name() == "tag_activation_checkpoint":
-        forward = compile_body(args[0])
+        # Dynamo may be on again by the time that the backward pass calls the body.
+        forward = torch.compiler.disable(compile_body(args[0]))
+        context_fn = operator.attrgetter(args[0].target)(module).meta.get("_checkpoint_context_fn")
 
-        def checkpoint(body: Any, *operands: Any, **settings: Any) -> Any:
-            if torch.is_grad_enabled():
-                return uncompiled(body, *operands, **settings)
-            return forward(*operands)
+        def recompute(*operands: Any, **settings: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return forward(*operands)
+            if context_fn:
+                settings["context_fn"] = context_fn
+            return checkpoint(forward, *operands, **settings)
 
-        return checkpoint, args
-    return uncompiled, args
+        return recompute, args[1:]
+    # These only add to autograd's graph, between two of ours.
+    if target.name() in ("autograd_function_apply", "register_hook"):
+        return target, args
+    return _uncompiled(target, f"it uses the higher-order operator {target.name()}"), args
 
 
 def _uncompiled(function: Callable[..., Any], reason: str) -> Callable[..., Any]:

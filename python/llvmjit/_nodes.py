@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ._protocols.pytorch import AUTOGRAD_METHODS
 from ._scopes import enter_autocast, exit_autocast, restores_grad_mode
 
 
@@ -84,7 +85,39 @@ def _role_of(node: fx.Node) -> Role:
             return Role.UNPACKS
     if module.endswith("profiler") or (example_of(node) is None and not _takes_tensors(node)):
         return Role.PYTHON
-    return Role.LAST if _has_effects(target) else Role.TRACED
+    if _belongs_to_autograd(node):
+        return Role.PYTHON
+    if not _has_effects(target):
+        return Role.TRACED
+    # A graph that needs gradients may have to run again, so it can hold no effects.
+    return Role.PYTHON if _needs_gradients(node.graph) else Role.LAST
+
+
+def _tracks_gradients(node: fx.Node) -> bool:
+    examples = torch.utils._pytree.tree_leaves(example_of(node))
+    return any(isinstance(x, torch.Tensor) and x.requires_grad for x in examples)
+
+
+def _needs_gradients(graph: fx.Graph) -> bool:
+    return any(_tracks_gradients(node) for node in graph.nodes if node.op != "placeholder")
+
+
+def _belongs_to_autograd(node: fx.Node) -> bool:
+    """Whether it makes a leaf, acts on autograd's graph, or has a formula that the user wrote."""
+    target = node.target
+    if node.kwargs.get("requires_grad") or (
+        node.op == "call_method" and target in AUTOGRAD_METHODS
+    ):
+        return True
+    if target in (torch.autograd.grad, torch.autograd.backward):
+        return True
+    return _namespace_of(target) not in (None, "aten") and _tracks_gradients(node)
+
+
+def _namespace_of(target: Any) -> str | None:
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return target._qualified_op_name.partition("::")[0]
+    return target.namespace if isinstance(target, torch._ops.OpOverload) else None
 
 
 def _takes_tensors(node: fx.Node) -> bool:
@@ -96,4 +129,4 @@ def _has_effects(target: Any) -> bool:
         return any(_has_effects(getattr(target, name)) for name in target.overloads())
     if not isinstance(target, torch._ops.OpOverload) or target.namespace == "aten":
         return False
-    return target._schema.is_mutable or not target._schema.returns
+    return "c10d" in target.namespace or target._schema.is_mutable or not target._schema.returns

@@ -64,6 +64,36 @@ def compare(fn, compiled, make_args, calls, rtol=None, atol=None):
         assert_same(observed[1], observed[0], f"call {k}", rtol, atol)
 
 
+ENTRY_POINTS = {
+    "native": llvmjit.compile,
+    "backend": lambda fn, **settings: torch.compile(fn, backend="llvmjit", **settings),
+}
+
+
+def check_gradients(fn, make_args, *, calls=3, dynamic=False, library=(), rtol=None, atol=None):
+    """`fn` and its backward pass are one graph each, and leave only `library` to LibTorch."""
+
+    def differentiated(function):
+        def run(*args):
+            results = torch.utils._pytree.tree_leaves(function(*args))
+            outputs = [result for result in results if result.requires_grad]
+            inputs = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.requires_grad]
+            tangents = [torch.randn_like(output) for output in outputs]
+            return results, torch.autograd.grad(outputs, inputs, tangents, allow_unused=True)
+
+        return run
+
+    llvmjit.reset()
+    compiled = llvmjit.compile(fn, fullgraph=True, dynamic=dynamic)
+    compare(differentiated(fn), differentiated(compiled), make_args, calls, rtol, atol)
+    stats = llvmjit.stats()
+    assert (stats["fallbacks"], stats["graphs"]) == (0, 2), stats
+    assert stats["graph_runs"] == 2 * (calls - 1), stats
+    # Whether these are generated depends on their sizes.
+    products = {f"aten::{name}" for name in ("mm", "addmm", "bmm", "convolution")}
+    assert set(stats["library_ops"]) - products <= set(library), stats
+
+
 def check(fn, make_args, *, calls=3, dynamic=False, library=(), graphs=1, rtol=None, atol=None):
     """`fn` compiles to `graphs` graphs that agree with eager and leave only `library` to it."""
     torch._dynamo.reset()

@@ -4,6 +4,7 @@
 // need not. It is shown each operator together with what that operator really returned.
 #pragma once
 
+#include "llvmjit/Import/JointGraph.h"
 #include "llvmjit/Import/SizeEnv.h"
 #include "llvmjit/Jit/CompiledGraph.h"
 #include "llvmjit/Support/Tensor.h"
@@ -77,6 +78,9 @@ public:
   // Each of these returns the number of a new tensor.
   /// Strides that the sizes do not explain become symbols if `stridesVary`.
   unsigned addInput(const ObservedTensor &observed, const Exprs &sizes, bool stridesVary);
+  unsigned addInput(DType dtype, const Layout &layout);
+  /// A tensor that keeps the elements that `tensor` has now.
+  unsigned addSnapshot(unsigned tensor);
   /// A fresh 0-d tensor that holds a number.
   unsigned addNumber(const Argument &number, DType dtype);
 
@@ -113,6 +117,8 @@ public:
   std::vector<unsigned> writtenInputs() const;
   /// The input that `tensor` is, or is a view of.
   std::optional<unsigned> inputOf(unsigned tensor) const;
+  /// Tensors share memory if this is the same. Storages are numbered as they are made.
+  unsigned storageOf(unsigned tensor) const;
 
   /// Marks a point that `rollBack` can return to, provided that no older tensor is written after.
   struct Checkpoint {
@@ -128,9 +134,17 @@ public:
   /// the compiler. Does not touch Python, so it may run without the GIL.
   std::shared_ptr<const CompiledGraph> compile(const Argument::List &results, Listings *listings);
 
+  // In place of `compile`, for a graph with gradients. Each throws Uncompilable.
+  /// The inputs and operators that follow belong to the backward graph.
+  void endForward(const Argument::List &results);
+  /// A tensor equal to `gradient`, which other outputs send to `output`. See JointGraph::Request.
+  unsigned markCut(unsigned gradient, unsigned output);
+  /// `forwardEnd` was taken just after `endForward`.
+  std::unique_ptr<JointGraph> split(const JointGraph::Roles &roles, const Checkpoint &forwardEnd);
+
 private:
   struct Impl;
-  std::unique_ptr<Impl> impl;
+  std::shared_ptr<Impl> impl;
 };
 
 } // namespace llvmjit

@@ -14,7 +14,7 @@ public:
     virtual ~Observer() = default;
     virtual c10::SymInt storageOffsetOf(unsigned id) = 0;
     /// `.data` and its like.
-    virtual at::Tensor detach(const at::Tensor &traced) = 0;
+    virtual at::Tensor detach(const at::Tensor &traced, const c10::VariableVersion &version) = 0;
   };
 
   TracedTensor(at::Tensor real, unsigned id, std::weak_ptr<Observer> observer);
@@ -23,6 +23,10 @@ public:
   static TracedTensor *of(const at::Tensor &tensor) {
     return dynamic_cast<TracedTensor *>(tensor.unsafeGetTensorImpl());
   }
+
+  /// Composite operators and autocast choose their paths by whether a tensor needs a gradient and
+  /// is a leaf. This gives it the answers of `real`.
+  void followRealHistory();
 
   const at::Tensor real;
   /// The graph builder's number for it.

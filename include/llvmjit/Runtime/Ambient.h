@@ -19,6 +19,8 @@ struct Ambient {
   c10::ScalarType defaultType;
   std::optional<c10::ScalarType> autocast;
   bool gradEnabled, inFunctionMode;
+  /// Hooks for saved tensors are set, as under activation checkpointing.
+  bool packsSavedTensors;
 };
 
 /// The type that CPU autocast converts to, if it is on.

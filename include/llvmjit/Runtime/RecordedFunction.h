@@ -7,6 +7,8 @@
 
 namespace llvmjit {
 
+class Differentiable;
+
 /// A larger integer argument is a constant, so that sums of symbols cannot overflow.
 constexpr int maxIntegerBits = 56;
 
@@ -44,6 +46,11 @@ struct RecordedFunction {
   std::vector<Parameter> parameters;
   std::vector<Output> outputs;
   std::unique_ptr<const Executable> executable;
+  /// Null unless it needs gradients.
+  std::shared_ptr<const Differentiable> differentiable = nullptr;
+  /// The tensor arguments that eager writes without counting a new version, as it does the
+  /// statistics of a batch norm.
+  std::vector<unsigned> writtenQuietly = {};
   /// It runs operators. Otherwise it only computes with sizes and numbers, and is not counted.
   bool isGraph = true;
 };

@@ -31,7 +31,7 @@ struct LLVMJIT_EXPORT Layout {
 };
 
 /// Dense strides for `sizes`; `order` lists the dimensions from outermost to innermost.
-Exprs denseStrides(std::span<const Expr> sizes, std::span<const unsigned> order);
+LLVMJIT_EXPORT Exprs denseStrides(std::span<const Expr> sizes, std::span<const unsigned> order);
 Exprs contiguousStrides(std::span<const Expr> sizes);
 
 /// A tensor, or a view of one. What `id` counts depends on the holder: the recorder's tensors, the

@@ -46,12 +46,7 @@ Val glu(const Op &op, const Val &x) {
   return gated(x.narrow(dim, 0, half), -x.narrow(dim, half, half));
 }
 
-Val mish(const Val &x) {
-  // tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2). It rounds to 1 before n overflows.
-  Val e = exp(atMost(x, 20));
-  Val n = e * (e + 2);
-  return x * (n / (n + 2));
-}
+Val mish(const Val &x) { return x * tanhOfSoftplus(x); }
 
 Val softplus(const Op &op, const Val &x) {
   Val scaled = scaleBy(op, "beta", x.dtype(), x);

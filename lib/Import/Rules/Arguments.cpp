@@ -47,4 +47,13 @@ Val scaleBy(const Op &op, llvm::StringRef name, DType type, const Val &x) {
   return !op.has(name) || op.fixedNumber(name) == 1.0 ? x : x * op.operand(name, type);
 }
 
+Results wantedGradients(const Op &op, const std::vector<Val> &gradients) {
+  Results wanted;
+  for (auto [gradient, flag] :
+       llvm::zip(gradients, std::get<Argument::List>(op.argument("output_mask").value)))
+    if (std::get<bool>(flag.value))
+      wanted.push_back(gradient);
+  return wanted;
+}
+
 } // namespace llvmjit::importer

@@ -22,4 +22,7 @@ Val itemValue(const Op &op, llvm::StringRef name, DType type);
 /// `x` times the number `name` converted to `type`, at no cost if it is missing or 1.
 Val scaleBy(const Op &op, llvm::StringRef name, DType type, const Val &x);
 
+/// Those of a backward operator's `gradients` that its `output_mask` asks for.
+Results wantedGradients(const Op &op, const std::vector<Val> &gradients);
+
 } // namespace llvmjit::importer

@@ -201,8 +201,7 @@ Expr fromFront(const Op &op, const Expr &position, const Expr &size) {
   return op.sizes().holds(lt(position, 0)) ? position + size : position;
 }
 
-Results sliceScatter(Op &op) {
-  Val x = op.tensor("self"), source = op.value("src", x.dtype());
+Val sliceScatter(const Op &op, const Val &x, const Val &source) {
   unsigned dim = op.dim("dim", x.rank());
   Exprs sizes = x.sizes();
   auto bound = [&](const char *name, const Expr &otherwise) {
@@ -218,17 +217,32 @@ Results sliceScatter(Op &op) {
   return update(x, mapWith(x.rank(), dim, start + Expr::dim(dim) * step), source);
 }
 
-Results selectScatter(Op &op) {
-  Val x = op.tensor("self");
+Val selectScatter(const Op &op, const Val &x, const Val &slice) {
   unsigned dim = op.dim("dim", x.rank());
   Expr position = fromFront(op, op.integer("index"), x.size(dim));
   assume(op, ge(position, 0));
   assume(op, lt(position, x.size(dim)));
-  Val source = op.value("src", x.dtype()).unsqueeze({dim});
+  Val source = slice.unsqueeze({dim});
   Exprs sizes = x.sizes();
   sizes[dim] = 1;
   assumeSizes(op, source.sizes(), sizes);
   return update(x, mapWith(x.rank(), dim, position), source);
+}
+
+/// The gradient of a view is that view's scatter into zeros.
+void addScatterRules(RuleTable &rules, const std::string &view,
+                     Val (*scatter)(const Op &, const Val &, const Val &)) {
+  rules[view + "_scatter"] = [=](Op &op) {
+    Val x = op.tensor("self");
+    return scatter(op, x, op.value("src", x.dtype()));
+  };
+  rules[view + "_backward"] = [=](Op &op) {
+    Val g = op.tensor("grad_output");
+    Exprs sizes = op.integers("input_sizes");
+    for (Expr &size : sizes)
+      size = op.sizes().asSize(size);
+    return scatter(op, g.constant(0).broadcastTo(sizes), g);
+  };
 }
 
 } // namespace
@@ -248,8 +262,8 @@ void addDataMovementRules(RuleTable &rules) {
   rules["triu"] = triangleRule(/*upper=*/true);
   rules["pixel_shuffle"] = pixelShuffle;
   rules["pixel_unshuffle"] = pixelUnshuffle;
-  rules["slice_scatter"] = sliceScatter;
-  rules["select_scatter"] = selectScatter;
+  addScatterRules(rules, "slice", sliceScatter);
+  addScatterRules(rules, "select", selectScatter);
 }
 
 } // namespace llvmjit::importer

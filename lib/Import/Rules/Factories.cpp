@@ -82,6 +82,7 @@ void addFactoryRules(RuleTable &rules) {
     rules[name] = rules[name + "_like"] = rules["new_" + name] = rule;
   };
   addForms("empty", empty);
+  rules["empty_strided"] = rules["new_empty_strided"] = empty;
   addForms("full", full);
   addForms("zeros", constantRule(0));
   addForms("ones", constantRule(1));

@@ -5,6 +5,7 @@
 
 namespace llvmjit::importer {
 
+void addActivationGradientRules(RuleTable &rules);
 void addActivationRules(RuleTable &rules);
 void addArithmeticRules(RuleTable &rules);
 void addAttentionRules(RuleTable &rules);

@@ -6,6 +6,13 @@
 
 namespace llvmjit::importer {
 
+Val tanhOfSoftplus(const Val &x) {
+  // tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2). It rounds to 1 before n overflows.
+  Val e = exp(atMost(x, 20));
+  Val n = e * (e + 2);
+  return n / (n + 2);
+}
+
 double largestFloat(DType type) {
   switch (type) {
   case DType::F16:

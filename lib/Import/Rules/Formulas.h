@@ -29,6 +29,7 @@ inline Val atLeast(const Val &x, const Operand &bound) { return where(x < bound,
 inline Val atMost(const Val &x, const Operand &bound) { return where(x > bound, bound, x); }
 
 inline Val logSigmoid(const Val &x) { return atMost(x, 0) - log1p(exp(-abs(x))); }
+Val tanhOfSoftplus(const Val &x);
 
 /// The greatest finite value of a float type.
 double largestFloat(DType type);

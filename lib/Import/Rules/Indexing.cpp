@@ -91,6 +91,16 @@ Results embedding(Op &op) {
   return selectByIndices(table, {op.tensor("indices")}, /*wrap=*/false).read(table);
 }
 
+Results embeddingGradient(Op &op) {
+  require(!op.flag("scale_grad_by_freq"), "it counts the indices");
+  Val g = widen(op.tensor("grad_output")), indices = op.value("indices", DType::I64);
+  if (Expr padding = op.integer("padding_idx"); padding != -1)
+    g = where(appendUnitDims(indices == op.emitter.integer(padding), 1), 0, g);
+  Val table =
+      g.constant(0).broadcastTo({op.sizes().asSize(op.integer("num_weights")), g.sizes().back()});
+  return selectByIndices(table, {indices}, /*wrap=*/false).write(table, g, Fold::Sum);
+}
+
 Results take(Op &op) {
   Val x = op.tensor("self"), flat = x.reshape({x.numel()});
   return selectByIndices(flat, {op.tensor("index")}, /*wrap=*/true).read(flat);
@@ -162,6 +172,7 @@ Results indexFill(Op &op) {
 
 void addIndexingRules(RuleTable &rules) {
   rules["embedding"] = embedding;
+  rules["embedding_dense_backward"] = embeddingGradient;
   rules["take"] = take;
   rules["index"] = rules["_unsafe_index"] = index;
   rules["index_select"] = [](Op &op) {

@@ -1,4 +1,4 @@
-// Rules for softmax and for layer, group and batch normalization.
+// Rules for softmax and for layer, group and batch normalization, and for their gradients.
 
 #include "Arguments.h"
 #include "Families.h"
@@ -40,6 +40,16 @@ Results safeSoftmax(Op &op) {
   Val terms = exp(rows.x - where(peak == -infinity, 0, peak));
   Val total = rows.sum(terms);
   return terms * where(total == 0, 0, 1 / total);
+}
+
+Results softmaxGradient(Op &op) {
+  Val y = widen(op.tensor("output")), g = op.value("grad_output", y.dtype());
+  return y * (g - reduce(Fold::Sum, g * y, op.dims("dim", y.rank()), /*keepDims=*/true));
+}
+
+Results logSoftmaxGradient(Op &op) {
+  Val y = widen(op.tensor("output")), g = op.value("grad_output", y.dtype());
+  return g - exp(y) * reduce(Fold::Sum, g, op.dims("dim", y.rank()), /*keepDims=*/true);
 }
 
 //===-- Normalization by mean and variance ----------------------------------------------------===//
@@ -104,30 +114,42 @@ Results layerNorm(Op &op) {
   return {y, statistics.mean, scale};
 }
 
+/// Takes the channels of a group norm's input apart into two dimensions, and back.
+struct Groups {
+  Groups(const Op &op, const Val &input)
+      : inputSizes(input.sizes()), sizes(inputSizes), splitMap(identityMap(input.rank() + 1)),
+        joinMap(identityMap(input.rank())) {
+    Expr batch = input.size(0), channels = input.size(1), groups = op.fixedInteger("group");
+    assumeSizes(op, {op.integer("N"), op.integer("C"), op.integer("HxW")},
+                {batch, channels, countAlong(input, dimRange(2, input.rank()))});
+    assume(op, eq(mod(channels, groups), 0));
+
+    Expr perGroup = op.sizes().asSize(floorDiv(channels, groups));
+    sizes[1] = perGroup;
+    sizes.insert(sizes.begin() + 1, groups);
+    splitMap[2] += splitMap[1] * perGroup;
+    splitMap.erase(splitMap.begin() + 1);
+    joinMap[1] = mod(Expr::dim(1), perGroup);
+    joinMap.insert(joinMap.begin() + 1, floorDiv(Expr::dim(1), perGroup));
+    statisticSizes = {batch, groups};
+    channelSizes = {groups, perGroup};
+    channelSizes.resize(input.rank(), 1);
+  }
+
+  Val split(const Val &x) const { return x.reindex(sizes, splitMap); }
+  Val join(const Val &x) const { return x.reindex(inputSizes, joinMap); }
+
+  Exprs inputSizes, sizes, splitMap, joinMap, statisticSizes, channelSizes;
+};
+
 Results groupNorm(Op &op) {
   Val input = nonEmptyInput(op);
-  Expr batch = input.size(0), channels = input.size(1), groups = op.fixedInteger("group");
-  assumeSizes(op, {op.integer("N"), op.integer("C"), op.integer("HxW")},
-              {batch, channels, countAlong(input, dimRange(2, input.rank()))});
-  assume(op, eq(mod(channels, groups), 0));
-
-  Expr perGroup = op.sizes().asSize(floorDiv(channels, groups));
-  Exprs sizes = input.sizes(), split = identityMap(input.rank() + 1),
-        join = identityMap(input.rank());
-  sizes[1] = perGroup;
-  sizes.insert(sizes.begin() + 1, groups);
-  split[2] += split[1] * perGroup;
-  split.erase(split.begin() + 1);
-  join[1] = mod(Expr::dim(1), perGroup);
-  join.insert(join.begin() + 1, floorDiv(Expr::dim(1), perGroup));
-  Val x = input.reindex(sizes, split);
-  Exprs channelSizes = {groups, perGroup};
-  channelSizes.resize(input.rank(), 1);
-
+  Groups groups(op, input);
+  Val x = groups.split(input);
   Statistics statistics(x, dimRange(2, x.rank()));
   Val scale = inverseDeviation(op, statistics.variance);
-  return {scaleAndShift(op, x, statistics.mean, scale, channelSizes).reindex(input.sizes(), join),
-          statistics.mean.reshape({batch, groups}), scale.reshape({batch, groups})};
+  return {groups.join(scaleAndShift(op, x, statistics.mean, scale, groups.channelSizes)),
+          statistics.mean.reshape(groups.statisticSizes), scale.reshape(groups.statisticSizes)};
 }
 
 Results batchNorm(Op &op) {
@@ -166,6 +188,72 @@ Results batchNorm(Op &op) {
           scale.reshape(flat)};
 }
 
+//===-- Their gradients -----------------------------------------------------------------------===//
+
+/// The gradient of the input of a normalization over `dims`. `g` is that of `normal`, the input
+/// less its mean and times `scale`. The sums over `dims` are those of `g` and of `g * normal`.
+Val inputGradient(const Val &g, const Val &normal, const Val &scale, const Dims &dims,
+                  const Val &sum, const Val &dot) {
+  Val share = 1 / g.emitter().integer(countAlong(normal, dims), g.dtype());
+  return fma(normal, -(dot * share), g - sum * share) * scale;
+}
+
+Val sumOver(const Val &x, const Dims &dims) { return reduce(Fold::Sum, x, dims, true); }
+
+Results layerNormGradients(Op &op) {
+  Val x = nonEmptyInput(op);
+  DType type = x.dtype();
+  unsigned outer = x.rank() - op.integers("normalized_shape").size();
+  Exprs rowSizes(x.sizes().begin(), x.sizes().begin() + outer);
+  rowSizes.resize(x.rank(), 1);
+  Val g = op.value("grad_out", type), scale = op.value("rstd", type).reshape(rowSizes);
+  Val normal = (x - op.value("mean", type).reshape(rowSizes)) * scale;
+  Val weighted = op.has("weight") ? g * op.value("weight", type) : g;
+  Dims rows = dimRange(0, outer), dims = dimRange(outer, x.rank());
+  return wantedGradients(op, {inputGradient(weighted, normal, scale, dims, sumOver(weighted, dims),
+                                            sumOver(weighted * normal, dims)),
+                              reduce(Fold::Sum, g * normal, rows), reduce(Fold::Sum, g, rows)});
+}
+
+Results groupNormGradients(Op &op) {
+  Val input = nonEmptyInput(op);
+  DType type = input.dtype();
+  Groups groups(op, input);
+  Val x = groups.split(input), g = groups.split(op.value("grad_out", type));
+  auto statistic = [&](const char *name) {
+    return appendUnitDims(op.value(name, type).reshape(groups.statisticSizes), x.rank() - 2);
+  };
+  Val scale = statistic("rstd"), normal = (x - statistic("mean")) * scale;
+  Val weight =
+      op.has("weight") ? op.value("weight", type).reshape(groups.channelSizes) : x.constant(1);
+  // All four sums come from these two, which have an element for each sample and channel.
+  Val sum = sumOver(g, dimRange(3, x.rank())), dot = sumOver(g * normal, dimRange(3, x.rank()));
+  auto byChannel = [&](const Val &sums) { return sumOver(sums, {0}).reshape({input.size(1)}); };
+  return wantedGradients(
+      op, {groups.join(inputGradient(g * weight, normal, scale, dimRange(2, x.rank()),
+                                     sumOver(sum * weight, {2}), sumOver(dot * weight, {2}))),
+           byChannel(dot), byChannel(sum)});
+}
+
+Results batchNormGradients(Op &op) {
+  Val x = nonEmptyInput(op), g = op.value("grad_out", x.dtype());
+  Exprs flat = {x.size(1)}, channelSizes = flat;
+  channelSizes.resize(x.rank() - 1, 1);
+  auto byChannel = [&](const char *name) {
+    return op.value(name, x.dtype()).reshape(channelSizes);
+  };
+  bool trains = op.flag("train");
+  Val scale = trains ? byChannel("save_invstd") : inverseDeviation(op, byChannel("running_var"));
+  Val normal = (x - byChannel(trains ? "save_mean" : "running_mean")) * scale;
+  Dims dims = dimRange(1, x.rank());
+  dims[0] = 0;
+  Val sum = sumOver(g, dims), dot = sumOver(g * normal, dims);
+  if (op.has("weight"))
+    scale = scale * byChannel("weight");
+  return wantedGradients(op, {trains ? inputGradient(g, normal, scale, dims, sum, dot) : g * scale,
+                              dot.reshape(flat), sum.reshape(flat)});
+}
+
 } // namespace
 
 void addNormalizationRules(RuleTable &rules) {
@@ -175,6 +263,12 @@ void addNormalizationRules(RuleTable &rules) {
   rules["native_layer_norm"] = layerNorm;
   rules["native_group_norm"] = groupNorm;
   rules["native_batch_norm"] = rules["_native_batch_norm_legit_no_training"] = batchNorm;
+
+  rules["_softmax_backward_data"] = softmaxGradient;
+  rules["_log_softmax_backward_data"] = logSoftmaxGradient;
+  rules["native_layer_norm_backward"] = layerNormGradients;
+  rules["native_group_norm_backward"] = groupNormGradients;
+  rules["native_batch_norm_backward"] = batchNormGradients;
 }
 
 } // namespace llvmjit::importer

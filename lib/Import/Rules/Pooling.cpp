@@ -1,6 +1,7 @@
 // Rules for max and average pooling over the last one to three dimensions.
 //
 // The input is reindexed so that each window's taps lie along extra dimensions, which are reduced.
+// A gradient is found the other way round: each element sums over the windows that it lies in.
 
 #include "Arguments.h"
 #include "Families.h"
@@ -14,6 +15,8 @@ struct Axis {
   Expr windows, taps;
   Expr position; ///< Outside the input for a tap that does not count.
   Expr divisor;  ///< This dimension's share of what an average divides by.
+  /// If the windows slide evenly: where the first starts, the step, and the length of each.
+  Expr start = 0, stride = 0, span = 0;
 };
 using Axes = std::vector<Axis>;
 
@@ -55,15 +58,18 @@ Axes slidingAxes(const Op &op, unsigned count) {
       int64_t margin = countPadding ? padding : 0;
       divisor = min(start + kernel, size + margin) - max(start, -margin);
     }
-    axes.push_back(
-        {op.sizes().asSize(last + 1), kernel, start + Expr::dim(1) * dilations[i], divisor});
+    axes.push_back({op.sizes().asSize(last + 1), kernel, start + Expr::dim(1) * dilations[i],
+                    divisor, -padding, stride, dilations[i] * (kernel - 1) + 1});
   }
   return axes;
 }
 
 Axes adaptiveAxes(const Op &op, unsigned count) {
   Val x = op.tensor("self");
-  Exprs outputs = op.integers("output_size");
+  Exprs outputs =
+      op.has("grad_output") ? op.tensor("grad_output").sizes() : op.integers("output_size");
+  if (op.has("grad_output"))
+    outputs.erase(outputs.begin(), outputs.end() - count);
   require(outputs.size() == count && x.numel() != 0, "the input is empty");
   Axes axes;
   Expr window = Expr::dim(0), tap = Expr::dim(1);
@@ -72,7 +78,7 @@ Axes adaptiveAxes(const Op &op, unsigned count) {
     Expr windows = op.sizes().asSize(outputs[i]);
     require(windows != 0, "the result is empty");
     if (Expr length = floorDiv(size, windows); length * windows == size) {
-      axes.push_back({windows, length, window * length + tap, length});
+      axes.push_back({windows, length, window * length + tap, length, 0, length, length});
       continue;
     }
     // Lengths differ from window to window. Taps past a window's end are sent out of range.
@@ -125,25 +131,60 @@ Results maxPool(Op &op, const Axes &axes) {
   return {best, where(isNan(best), lastNan, first)};
 }
 
-Results averagePool(Op &op, const Axes &axes) {
-  Val x = widen(op.tensor("self"));
-  require(isFloat(x.dtype()), "integers are averaged");
-  Windows windows(x, axes);
+/// What each window's sum is divided by.
+Val divisorOf(const Op &op, const Axes &axes, DType type) {
   Exprs sizes;
   Expr divisor = 1;
   for (const Axis &axis : axes) {
     divisor *= axis.divisor.substituteDims(Exprs{Expr::dim(sizes.size())});
     sizes.push_back(axis.windows);
   }
-  // Global pooling needs no windows, and fuses better in the input's own shape.
-  if (op.has("output_size") && product(sizes) == 1)
-    return mean(x, windows.pooledDims, /*keepDims=*/true);
-
   if (op.has("divisor_override"))
     divisor = op.fixedInteger("divisor_override");
-  Val total = reduce(Fold::Sum, windows.of(x, x.constant(0)), windows.tapDims);
-  return total /
-         op.emitter.index(divisor.uses(Atom::Kind::Dim) ? sizes : Exprs(), divisor).to(x.dtype());
+  return op.emitter.index(divisor.uses(Atom::Kind::Dim) ? sizes : Exprs(), divisor).to(type);
+}
+
+Results averagePool(Op &op, const Axes &axes) {
+  Val x = widen(op.tensor("self"));
+  require(isFloat(x.dtype()), "integers are averaged");
+  Windows windows(x, axes);
+  // Global pooling needs no windows, and fuses better in the input's own shape.
+  if (op.has("output_size") && product(op.integers("output_size")) == 1)
+    return mean(x, windows.pooledDims, /*keepDims=*/true);
+  return reduce(Fold::Sum, windows.of(x, x.constant(0)), windows.tapDims) /
+         divisorOf(op, axes, x.dtype());
+}
+
+/// The axes that lead from each element of `x` to the windows that it may lie in.
+Axes reversed(const Val &x, const Axes &axes) {
+  Axes reverse;
+  for (const Axis &axis : axes) {
+    require(axis.stride != 0, "the windows differ in length");
+    Expr offset = Expr::dim(0) - axis.start, window = floorDiv(offset, axis.stride) - Expr::dim(1);
+    Expr taps = axis.span == axis.stride ? 1 : ceilDiv(axis.span, axis.stride);
+    // A window that ends before the element is sent out of range.
+    if (taps * axis.stride != axis.span)
+      window += (axis.windows + taps) * max(offset - window * axis.stride + 1 - axis.span, 0);
+    reverse.push_back({x.size(x.rank() - axes.size() + reverse.size()), taps, window, 1});
+  }
+  return reverse;
+}
+
+Results maxPoolGradient(Op &op, const Axes &axes) {
+  Val x = op.tensor("self"), g = widen(op.tensor("grad_output")), indices = op.tensor("indices");
+  require(x.numel() != 0, "the input is empty");
+  Windows windows(g, reversed(x, axes));
+  Val isMaximum = windows.of(indices, indices.constant(-1)) ==
+                  positionAlong(x, windows.pooledDims).unsqueeze(windows.tapDims);
+  return reduce(Fold::Sum, where(isMaximum, windows.of(g, g.constant(0)), 0), windows.tapDims);
+}
+
+Results averagePoolGradient(Op &op, const Axes &axes) {
+  Val x = op.tensor("self"), g = widen(op.tensor("grad_output"));
+  require(x.numel() != 0, "the input is empty");
+  Windows windows(g, reversed(x, axes));
+  return reduce(Fold::Sum, windows.of(g / divisorOf(op, axes, g.dtype()), g.constant(0)),
+                windows.tapDims);
 }
 
 } // namespace
@@ -158,8 +199,13 @@ void addPoolingRules(RuleTable &rules) {
     rules["avg" + pool] = rule(averagePool, slidingAxes);
     rules["adaptive_max" + pool] = rule(maxPool, adaptiveAxes);
     rules["adaptive_avg" + pool] = rule(averagePool, adaptiveAxes);
-    if (count > 1)
-      rules["_adaptive_avg" + pool] = rule(averagePool, adaptiveAxes);
+    if (count == 1)
+      continue;
+    rules["_adaptive_avg" + pool] = rule(averagePool, adaptiveAxes);
+    rules["max" + pool + "_with_indices_backward"] = rule(maxPoolGradient, slidingAxes);
+    rules["avg" + pool + "_backward"] = rule(averagePoolGradient, slidingAxes);
+    rules["adaptive_max" + pool + "_backward"] = rule(maxPoolGradient, adaptiveAxes);
+    rules["_adaptive_avg" + pool + "_backward"] = rule(averagePoolGradient, adaptiveAxes);
   }
 }
 

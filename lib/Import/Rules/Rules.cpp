@@ -5,6 +5,7 @@
 namespace llvmjit::importer {
 
 void addRules(RuleTable &rules) {
+  addActivationGradientRules(rules);
   addActivationRules(rules);
   addArithmeticRules(rules);
   addAttentionRules(rules);

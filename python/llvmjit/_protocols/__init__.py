@@ -9,3 +9,4 @@ from .builtin import *  # noqa: F403
 from .containers import *  # noqa: F403
 from .language import *  # noqa: F403
 from .pytorch import *  # noqa: F403
+from .training import checkpoint, leave_to_autograd  # noqa: F401

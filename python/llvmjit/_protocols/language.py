@@ -26,9 +26,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def call_natively(function: Any, /, *args: Any) -> Any:
+def call_natively(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A graph break: the tracer leaves this call to CPython."""
-    return function(*args)
+    return function(*args, **kwargs)
 
 
 def call_special(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .containers import METHODS, _first_size
+from . import training
+from .containers import _first_size
 
 _NAMESPACES = (
     torch._C._VariableFunctions,
@@ -47,7 +48,7 @@ TENSOR_ATTRIBUTES = frozenset(
 )
 AUTOGRAD_ATTRIBUTES = frozenset({"grad", "grad_fn", "is_leaf"})
 
-kind_of_tensor = operator.attrgetter("requires_grad", "is_cpu", "layout")
+kind_of_tensor = operator.attrgetter("is_cpu", "layout")
 get_variable = contextvars.ContextVar.get
 
 # By the name of a function written in C, or of the class whose method it is; the first match.
@@ -134,41 +135,6 @@ def _address(tensor: Any) -> int:
     return id(tensor)
 
 
-class _Context:
-    """The `ctx` of an autograd function whose backward will never run."""
-
-    def __init__(self, count: int) -> None:
-        self.needs_input_grad = (False,) * count
-
-    def _ignore(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    save_for_backward = save_for_forward = _ignore
-    mark_dirty = mark_non_differentiable = set_materialize_grads = _ignore
-
-
-_DEFAULT_SETUP = torch.autograd.Function.setup_context
-
-
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    if torch.is_grad_enabled() and any(
-        getattr(arg, "requires_grad", False) is True for arg in args
-    ):
-        return run_outside(cls.apply, *args, **kwargs)
-    with torch.no_grad():
-        if cls.setup_context is _DEFAULT_SETUP:
-            return cls.forward(_Context(len(args)), *args, **kwargs)
-        return cls.forward(*args, **kwargs)
-
-
-def run_outside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The tracer falls back here, for want of gradients."""
-    return function(*args, **kwargs)
-
-
-METHODS[vars(torch._C._FunctionBase)["apply"]] = _apply
-
-
 def _skip_tag(tracker: Any, module: Any) -> None:
     """Once Dynamo has run, it tags each new module for its own use."""
 
@@ -183,5 +149,5 @@ REPLACEMENTS = {
     "torch._tensor.Tensor.__iter__": _rows,
     "torch._tensor.Tensor.__len__": _first_size,
     "torch._tensor.Tensor.__hash__": _address,
-    "torch.autograd.function.Function.apply": _apply,
+    **training.REPLACEMENTS,
 }

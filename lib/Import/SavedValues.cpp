@@ -1,0 +1,148 @@
+// Decides what the forward graph saves and what the backward graph computes again.
+//
+// It is a minimum cut. Each value is two nodes, and the edge between them costs what saving it
+// does. The edge from the source to the first costs what computing it again does, and is paid if
+// the value lies on the backward side. Only elementwise ops and index maps are ever computed again.
+
+#include "Joint.h"
+#include "MinCut.h"
+#include "llvmjit/Support/Bounds.h"
+#include "llvmjit/Transforms/Stage.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+using namespace llvmjit::trace;
+
+namespace llvmjit::importer {
+namespace {
+
+// In the units of costOf. A saved tensor has left the caches by the time that it is read.
+constexpr double costPerByte = 3, costPerTensor = 2048;
+
+double elementsOf(Value value) { return estimate(typeOf(value).getSizes()); }
+
+/// Of one store or one load of all of `value`.
+double trafficOf(Value value) {
+  DType type = typeOf(value).getDType();
+  return elementsOf(value) * costPerByte * (type == DType::Opaque ? 8 : byteSize(type));
+}
+
+class Chooser {
+public:
+  explicit Chooser(Joint &joint) : joint(joint) {
+    visible.insert_range(joint.forwardEnd.getOperands());
+    visible.insert_range(joint.body().getArguments());
+    for (Operation &op : joint.forwardOps())
+      if (auto update = dyn_cast<UpdateOp>(op); update && update.getVisible())
+        overwritten.insert_range(ValueRange{update.getDest(), update.getResult()});
+  }
+
+  SavedValues run(ArrayRef<Value> needed) {
+    for (Value value : needed)
+      cut.addEdge(nodeOf(value) + 1, MinCut::sink, MinCut::uncuttable);
+    for (size_t next = 0; next < nodes.size(); ++next)
+      addEdges(nodes.begin()[next].first, nodes.begin()[next].second);
+    std::vector<bool> isForward = cut.solve();
+
+    SavedValues saved;
+    llvm::SetVector<Value> reached(llvm::from_range, needed);
+    for (size_t next = 0; next < reached.size(); ++next) {
+      Value value = reached[next];
+      if (originOf(value) == value && isForward[nodes.lookup(value)])
+        saved[value] = store(value);
+      else
+        reached.insert_range(value.getDefiningOp()->getOperands());
+    }
+    return saved;
+  }
+
+private:
+  /// Eager lets the caller change what it has not saved itself, so that must be copied.
+  bool maySave(Value memory) const {
+    if (typeOf(memory).getDType() == DType::Opaque)
+      return true;
+    return !overwritten.contains(memory) &&
+           (!visible.contains(memory) || joint.savedByEager.contains(memory));
+  }
+
+  /// Where the forward graph stores `value` in any case, if that can be saved.
+  Value findMemory(Value value) const {
+    if (typeOf(value).isPlaced() && maySave(value))
+      return value;
+    for (Operation *user : value.getUsers())
+      if (auto stored = dyn_cast<MaterializeOp>(user);
+          stored && joint.isForward(stored) && maySave(stored))
+        return stored;
+    return {};
+  }
+
+  /// A value and the memory in which it would be saved are one node.
+  Value originOf(Value value) const {
+    auto stored = value.getDefiningOp<MaterializeOp>();
+    return stored && findMemory(stored.getInput()) == value ? originOf(stored.getInput()) : value;
+  }
+
+  /// The first of the value's two nodes.
+  size_t nodeOf(Value value) {
+    auto [entry, isNew] = nodes.try_emplace(originOf(value), 0);
+    if (isNew) {
+      entry->second = cut.addNode();
+      cut.addNode();
+    }
+    return entry->second;
+  }
+
+  /// Whether the backward part needs all of `value` in memory.
+  bool isNeededInMemory(Value value) const {
+    auto isInBackward = [&](Operation *user) { return joint.forwardEnd->isBeforeInBlock(user); };
+    return llvm::any_of(value.getUsers(), [&](Operation *user) {
+      if (isa<MaterializeOp>(user))
+        return isInBackward(user) || isNeededInMemory(user->getResult(0));
+      return isInBackward(user) && isa<CallOp>(user);
+    });
+  }
+
+  void addEdges(Value value, size_t node) {
+    Value memory = findMemory(value);
+    Operation *op = value.getDefiningOp();
+    bool isStored = memory || isReduction(op);
+    double saving = trafficOf(value) * (isStored ? 1 : 2);
+    cut.addEdge(node, node + 1, saving + (visible.contains(memory) ? 0 : costPerTensor));
+    if (!isLazy(op) && !isa_and_present<MaterializeOp>(op))
+      return cut.addEdge(MinCut::source, node, MinCut::uncuttable);
+    cut.addEdge(MinCut::source, node,
+                elementsOf(value) * costOf(op) + (isNeededInMemory(value) ? trafficOf(value) : 0));
+    for (Value operand : op->getOperands())
+      cut.addEdge(nodeOf(operand) + 1, node, MinCut::uncuttable);
+  }
+
+  /// A new store of a lazy value is laid out like what it is computed from.
+  Value store(Value value) {
+    if (Value memory = findMemory(value))
+      return memory;
+    OpBuilder builder(value.getContext());
+    builder.setInsertionPointAfterValue(value);
+    trace::TensorType type = typeOf(value);
+    const Exprs &sizes = type.getSizes();
+    auto op = MaterializeOp::create(builder, value.getLoc(), type.placed(contiguousStrides(sizes)),
+                                    value);
+    if (isLazy(value.getDefiningOp()))
+      op.getResult().setType(
+          type.placed(denseStrides(sizes, Stage(op).loopOrder(/*followWrite=*/false))));
+    return op;
+  }
+
+  Joint &joint;
+  DenseSet<Value> visible, overwritten;
+  MinCut cut;
+  llvm::MapVector<Value, size_t> nodes;
+};
+
+} // namespace
+
+SavedValues chooseSavedValues(Joint &joint, ArrayRef<Value> needed) {
+  return Chooser(joint).run(needed);
+}
+
+} // namespace llvmjit::importer
