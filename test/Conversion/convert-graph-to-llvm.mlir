@@ -68,3 +68,19 @@ trace.graph @not_outlined() {
   %0 = trace.undefined : !trace.tensor<[4], f32>
   trace.return() []
 }
+
+// -----
+
+!x = !trace.tensor<[16], f32, [1]>
+// CHECK-LABEL: llvm.func @kernels_share_one_join
+//  CHECK-SAME:     (%{{[^:]*}}: !llvm.ptr, %{{[^:]*}}: !llvm.ptr, %{{[^:]*}}: !llvm.ptr,
+//  CHECK-SAME:      %[[HOOKS:[^:]*]]: !llvm.ptr, %{{[^:]*}}: !llvm.ptr) -> i32
+//       CHECK:   llvm.getelementptr %[[HOOKS]][4]
+//   CHECK-NOT:   llvm.getelementptr %[[HOOKS]][5]
+//       CHECK:   llvm.getelementptr %[[HOOKS]][4]
+//       CHECK:   llvm.getelementptr %[[HOOKS]][5]
+trace.graph @kernels_share_one_join(%x: !x) {
+  trace.launch @k(%x) offsets [0] symbols [] tiles <9> work <1000000000> scratch <0> : !x
+  trace.launch @k(%x) offsets [0] symbols [] tiles <1> work <1> scratch <0> : !x
+  trace.return() []
+}

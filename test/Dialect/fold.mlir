@@ -140,3 +140,17 @@ trace.graph @visible_and_combining_updates_stay(%x: !x) {
   %2 = trace.update visible %x[d0] = %1 : !x = !v -> !x
   trace.return() []
 }
+
+// -----
+
+!x = !trace.tensor<[4, 4], f32, [4, 1]>
+!v = !trace.tensor<[4, 4], f32>
+// CHECK-LABEL: @contraction_reads_through_views_and_copies
+//  CHECK-NEXT:   trace.contract %arg0[d0, d2] * %arg0[d1, d2] over [4]
+trace.graph @contraction_reads_through_views_and_copies(%x: !x) {
+  %0 = trace.reindex %x[d1, d0] : !x -> !v
+  %1 = trace.copy %0 : (!v) -> !v
+  %2 = trace.contract %x[d0, d2] * %1[d2, d1] over [4] : (!x, !v) -> !v
+  %3 = trace.materialize %2 : !v -> !x
+  trace.return(%3) [tensor 0] : !x
+}

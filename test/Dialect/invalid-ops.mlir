@@ -316,3 +316,37 @@ trace.graph @missing_offset(%x: !x) {
   trace.launch @k(%x) offsets [] symbols [] tiles <1> work <1> scratch <0> : !x
   trace.return() []
 }
+
+// -----
+
+!x = !trace.tensor<[4], i32, [1]>
+trace.graph @contraction_of_integers(%x: !x) {
+  // expected-error @+1 {{is not defined for 'i32'}}
+  %0 = trace.contract %x[d0] * %x[d0] over [4] : (!x, !x) -> !trace.tensor<[], i32>
+  trace.return() []
+}
+
+// -----
+
+!x = !trace.tensor<[4], f32, [1]>
+trace.graph @empty_contraction(%x: !x) {
+  // expected-error @+1 {{expected sizes above zero, found [0]}}
+  %0 = trace.contract %x[d0] * %x[d0] over [0] : (!x, !x) -> !trace.tensor<[], f32>
+  trace.return() []
+}
+
+// -----
+
+!x = !trace.tensor<[4], f32, [1]>
+trace.graph @triangle_out_of_range(%x: !x) {
+  // expected-error @+1 {{expected a triangle of two dimensions below 1}}
+  %0 = trace.reduce sum %x over [0] {triangle = array<i32: 0, 1>} : !x -> !trace.tensor<[], f32>
+  trace.return() []
+}
+
+// -----
+
+// expected-error @+1 {{has no argument 0 to freeze}}
+trace.graph @missing_frozen_argument() attributes {frozen = array<i32: 0>} {
+  trace.return() []
+}

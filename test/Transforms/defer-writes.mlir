@@ -78,3 +78,15 @@ trace.graph @write_before_a_call_stays(%x: !x) {
   %3 = trace.update visible %1[d0] = %2 : !x = !x -> !x
   trace.return() []
 }
+
+// CHECK-LABEL: @assertion_moves_before_a_partial_write
+//       CHECK:   trace.compare
+//  CHECK-NEXT:   trace.assert
+//  CHECK-NEXT:   trace.update visible %arg0[0]
+!one = !trace.tensor<[], f32, []>
+trace.graph @assertion_moves_before_a_partial_write(%cache: !x, %item: !one) {
+  %0 = trace.update visible %cache[0] = %item : !x = !one -> !x
+  %1 = trace.compare eq %item, %item : (!one, !one) -> !trace.tensor<[], i1>
+  trace.assert %1 : !trace.tensor<[], i1>
+  trace.return() []
+}

@@ -96,3 +96,20 @@ def test_forked_child_runs_and_compiles(one_thread, compiled):
     process.join(120)
     process.kill()
     assert process.exitcode == 0
+
+
+@torch.no_grad()
+def test_the_number_of_threads_changes_no_bit():
+    layer = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0)
+    compiled, x, before = llvmjit.compile(layer), torch.randn(96, 2, 128), torch.get_num_threads()
+    compiled(torch.zeros_like(x))
+    results = []
+    try:
+        for threads in (1, 2, 3, 7):
+            torch.set_num_threads(threads)
+            results.append(compiled(x))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(results[0], layer(x))
+    assert all(torch.equal(result, results[0]) for result in results)
+    assert llvmjit.stats()["graph_runs"] == 4

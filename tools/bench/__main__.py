@@ -4,6 +4,7 @@ figures:
   steady  median time of one call, with the engines taking turns in one process
   cold    compilation and the first three calls (of each shape) in a new process, with empty caches
   warm    the same, with the caches that the cold run filled
+  limit   of a model, the time that this machine's measured FLOP/s or bandwidth allows, over steady
   memory  peak resident size of those two processes, without any compiler that they start
 """
 
@@ -18,7 +19,7 @@ from pathlib import Path
 # Writes Dynamo's bytecode files in a new environment, a cost that is no part of a cold start.
 import torch._dynamo  # noqa: F401
 
-from bench import capture, report
+from bench import capture, generate, limits, report, shapes
 from bench.engines import ENGINES
 from bench.workloads import WORKLOADS
 
@@ -49,11 +50,15 @@ def measure(name: str, engines: list[str], *, steady_only: bool) -> report.Figur
             starts.setdefault("memory", {})[engine] = max(cold["megabytes"], warm["megabytes"])
         # Reusing Inductor's cache saves compiling the slowest engine again.
         steady = measure_in_new_process(Path(caches, "inductor"), "steady", name, *engines)
-    return {"steady": steady, **starts}
+        figures = {"steady": steady}
+        if WORKLOADS[name].group == "models":
+            floor, limit = limits.find_floor(measure_in_new_process(Path(caches), "needs", name))
+            figures[f"{limit} limit"] = {engine: floor / steady[engine] for engine in engines}
+    return figures | starts
 
 
 def add_names_option(
-    parser: argparse.ArgumentParser, flag: str, valid: list[str], meaning: str
+    parser: argparse.ArgumentParser, flag: str, valid: list[str], default: list[str], meaning: str
 ) -> None:
     def parse(text: str) -> list[str]:
         names = list(dict.fromkeys(text.split(",")))
@@ -62,8 +67,8 @@ def add_names_option(
                 raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(valid)}")
         return names
 
-    description = f"{meaning} (default: all): {', '.join(valid)}"
-    parser.add_argument(flag, type=parse, default=valid, metavar="NAME,...", help=description)
+    description = f"{meaning}: {', '.join(valid)}"
+    parser.add_argument(flag, type=parse, default=default, metavar="NAME,...", help=description)
 
 
 def parse_options() -> argparse.Namespace:
@@ -71,12 +76,24 @@ def parse_options() -> argparse.Namespace:
         "tools/dev bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     groups = dict.fromkeys(workload.group for workload in WORKLOADS.values())
-    add_names_option(parser, "--only", [*groups, *WORKLOADS], "groups or workloads to run")
-    add_names_option(parser, "--engines", list(ENGINES), "engines to compare")
+    names = [*groups, *WORKLOADS]
+    add_names_option(parser, "--only", names, names, "groups or workloads to run (default: all)")
+    usual = [name for name, engine in ENGINES.items() if engine.is_default]
+    meaning = f"engines to compare (default: the first {len(usual)})"
+    add_names_option(parser, "--engines", list(ENGINES), usual, meaning)
     parser.add_argument("--steady-only", action="store_true", help="skip start-up and memory")
     parser.add_argument(
         "--capture", action="store_true", help="time guards, and compile time against size, instead"
     )
+    parser.add_argument(
+        "--shapes",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="SEED",
+        help="time lone products, convolutions and attentions of random shapes instead",
+    )
+    parser.add_argument("--generate", action="store_true", help="time text generation instead")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser.parse_args()
 
@@ -84,8 +101,11 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     if options.capture:
-        capture.main()
-        return
+        return capture.main()
+    if options.shapes is not None:
+        return shapes.main(options.shapes)
+    if options.generate:
+        return generate.main(options.engines)
     results: dict[str, report.Figures] = {}
     failed = []
     report.print_row("workload", "figure", options.engines)

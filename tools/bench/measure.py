@@ -1,6 +1,6 @@
 """Take one measurement in this process, and print it as a line of JSON.
 
-Usage: python -m bench.measure start|steady WORKLOAD ENGINE...
+Usage: python -m bench.measure start|steady|needs WORKLOAD ENGINE...
 """
 
 import json
@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from bench.engines import ENGINES
+from bench.limits import count_needs
 from bench.workloads import WORKLOADS, Arguments, Workload
 
 STARTUP_PASSES = 3
@@ -90,12 +91,21 @@ def measure_steady(workload: Workload, *engines: str) -> dict[str, float]:
     return {engine: statistics.median(times[engine] for times in rounds) for engine in engines}
 
 
+def measure_needs(workload: Workload) -> dict[str, float]:
+    program, draw = workload.build()
+    return count_needs(program, draw())
+
+
 def main() -> None:
     kind, name, *engines = sys.argv[1:]
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    measure = measure_start if kind == "start" else measure_steady
-    print(json.dumps(measure(WORKLOADS[name], *engines)))
+    measures: dict[str, Callable[..., dict[str, float]]] = {
+        "start": measure_start,
+        "steady": measure_steady,
+        "needs": measure_needs,
+    }
+    print(json.dumps(measures[kind](WORKLOADS[name], *engines)))
 
 
 if __name__ == "__main__":

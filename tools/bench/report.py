@@ -9,7 +9,7 @@ from bench.workloads import WORKLOADS
 Figures = dict[str, dict[str, float]]
 
 #: Speed-ups are over the fastest engine of each set, chosen per workload.
-BASELINES = [["eager"], ["inductor"], ["eager", "inductor"]]
+BASELINES = [["eager"], ["inductor"], ["eager", "inductor"], ["onnxruntime"]]
 
 #: Dynamo's own memory is not the backend's doing.
 MEMORY_BASELINE = "dynamo-eager"
@@ -27,12 +27,13 @@ def format_time(seconds: float) -> str:
 
 def print_workload(name: str, figures: Figures) -> None:
     for index, (figure, values) in enumerate(figures.items()):
-        show = "{:.0f} MB".format if figure == "memory" else format_time
+        show = "{:.0%}".format if figure.endswith("limit") else format_time
+        show = "{:.0f} MB".format if figure == "memory" else show
         print_row("" if index else name, figure, map(show, values.values()))
 
 
 def print_group(group: str, rows: list[Figures], engines: list[str]) -> None:
-    for figure in rows[0]:
+    for figure in (figure for figure in rows[0] if not figure.endswith("limit")):
         results = [row[figure] for row in rows]
         if figure == "memory":
             if MEMORY_BASELINE in engines:

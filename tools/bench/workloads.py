@@ -213,6 +213,11 @@ def resnet34() -> Program:
 
 
 @workload("models")
+def mobilenet_v2() -> Program:
+    return _image_model("mobilenet_v2", batch=1)
+
+
+@workload("models")
 def convnext_tiny() -> Program:
     return _image_model("convnext_tiny", batch=1)
 
@@ -235,3 +240,8 @@ def qwen2_prefill() -> Program:
         num_key_value_heads=2,
         use_cache=False,
     )
+
+
+@workload("models")
+def opt_token() -> Program:
+    return _text_model("opt", (1, 1), num_hidden_layers=6, use_cache=False)
