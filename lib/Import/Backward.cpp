@@ -38,9 +38,13 @@ public:
     findNeeded(operands.getArrayRef());
 
     std::vector<unsigned> numbers = takeSaved(sourceTypes);
-    for (Operation &op : joint.body())
-      if (needed.contains(&op))
-        clone(&op);
+    for (Operation &op : joint.backwardOps()) {
+      if (!needed.contains(&op))
+        continue;
+      recompute(op.getOperands());
+      clone(&op);
+    }
+    recompute(operands.getArrayRef());
     SmallVector<Value> returned;
     for (Value operand : operands)
       returned.push_back(valueOf(operand));
@@ -149,6 +153,26 @@ private:
           typeOf(other).getRank() == typeOf(op->getResult(0)).getRank())
         return valueOf(other);
     return {};
+  }
+
+  /// Forward values are computed again as late as possible, so that few are in memory at a time.
+  void recompute(ValueRange values) {
+    SmallVector<Value> pending(values);
+    llvm::SetVector<Operation *> missing;
+    while (!pending.empty())
+      if (Value value = pending.pop_back_val(); joint.isForward(value) &&
+                                                !mapping.contains(value) &&
+                                                missing.insert(value.getDefiningOp()))
+        llvm::append_range(pending, value.getDefiningOp()->getOperands());
+    SmallVector<Operation *, 0> inOrder = missing.takeVector();
+    llvm::sort(inOrder, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    for (Operation *op : inOrder) {
+      clone(op);
+      // Left lazy, it might be computed in the order that a product reads it, across its operands.
+      if (Value value = op->getResult(0);
+          isa<ElementwiseOpInterface>(op) && isNeededInMemory(joint, value))
+        mapping.map(value, storeLikeOperands(builder, mapping.lookup(value)));
+    }
   }
 
   void clone(Operation *op) {

@@ -272,6 +272,8 @@ unsigned GraphBuilder::markCut(unsigned gradient, unsigned output) {
   return marked;
 }
 
+void GraphBuilder::storeResult(unsigned tensor) { impl->tensors.place(tensor); }
+
 std::unique_ptr<JointGraph> GraphBuilder::split(const JointGraph::Roles &roles,
                                                 const Checkpoint &forwardEnd) {
   TensorTable &tensors = impl->tensors;

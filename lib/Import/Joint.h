@@ -37,8 +37,17 @@ struct Joint {
 /// For each forward value that is saved and not recomputed, the placed value that holds it.
 using SavedValues = llvm::MapVector<mlir::Value, mlir::Value>;
 
-/// Chooses how the backward part gets `needed`, and adds the stores that this takes.
-SavedValues chooseSavedValues(Joint &joint, llvm::ArrayRef<mlir::Value> needed);
+/// Chooses how the backward part gets `needed`, and adds the stores that this takes. The forward
+/// part has no use of its own for the ops in `hoisted`.
+SavedValues chooseSavedValues(Joint &joint, llvm::ArrayRef<mlir::Value> needed,
+                              const llvm::DenseSet<mlir::Operation *> &hoisted);
+
+/// Whether the backward part needs the result of a forward op in memory, for a call or a product.
+/// False for a view, whose source is what is needed.
+bool isNeededInMemory(Joint &joint, mlir::Value value);
+
+/// Stores `value`, laid out like what it is computed from.
+mlir::Value storeLikeOperands(mlir::OpBuilder &builder, mlir::Value value);
 
 /// Whether `op` has to run even if nothing uses its results.
 bool steersGraph(mlir::Operation *op);

@@ -2,6 +2,7 @@
 
 #include "Joint.h"
 #include "llvmjit/Jit/Compiler.h"
+#include "llvmjit/Transforms/Stage.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/IRMapping.h"
@@ -36,12 +37,13 @@ public:
   explicit Split(Joint parts) : joint(std::move(parts)) {
     eraseUnusedBackwardOps();
     hoistGuards();
+    DenseSet<Operation *> hoisted = hoistFactors();
     llvm::SetVector<Value> needed;
     for (Operation &op : llvm::make_range(joint.backwardOps().begin(), joint.body().end()))
       for (Value operand : op.getOperands())
         if (joint.isForward(operand))
           needed.insert(operand);
-    for (auto [value, memory] : chooseSavedValues(joint, needed.getArrayRef())) {
+    for (auto [value, memory] : chooseSavedValues(joint, needed.getArrayRef(), hoisted)) {
       auto input = dyn_cast<BlockArgument>(memory);
       addSource(value, memory,
                 input ? Saved{Saved::Kind::Input, input.getArgNumber()}
@@ -119,6 +121,28 @@ private:
           link->moveBefore(joint.forwardEnd);
       }
     }
+  }
+
+  /// What the formulas compute from forward values alone may be cheaper to save than those, as the
+  /// mask of a ReLU is. The forward graph computes only the ones that are saved.
+  DenseSet<Operation *> hoistFactors() {
+    DenseSet<Operation *> hoisted;
+    SmallVector<Operation *> ops = llvm::to_vector(llvm::make_pointer_range(joint.backwardOps()));
+    for (Operation *op : ops) {
+      // The ops after it may use its symbols, or rely on its check.
+      if (steersGraph(op))
+        break;
+      auto reindex = dyn_cast<ReindexOp>(op);
+      if (isLazy(op) && (!reindex || reindex.getIndices().empty()) &&
+          llvm::all_of(op->getOperands(), [&](Value value) {
+            return joint.isForward(value) || hoisted.contains(value.getDefiningOp());
+          }))
+        hoisted.insert(op);
+    }
+    for (Operation *op : ops)
+      if (hoisted.contains(op))
+        op->moveBefore(joint.forwardEnd);
+    return hoisted;
   }
 
   /// Makes the forward graph return `memory`, unless it does so already.

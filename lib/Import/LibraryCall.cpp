@@ -57,6 +57,8 @@ std::vector<Exprs> predictGradientSizes(const Op &op) {
   auto sizesOf = [&](const char *name) { return op.tensor(name).sizes(); };
   if (op.call.name == "aten::_scaled_dot_product_flash_attention_for_cpu_backward")
     return {sizesOf("query"), sizesOf("key"), sizesOf("value")};
+  if (StringRef name = op.call.name; name.contains("_pool") && name.ends_with("_backward"))
+    return {sizesOf("self")};
   if (op.call.name != "aten::convolution_backward")
     return {};
   std::vector<Exprs> all = {sizesOf("input"), sizesOf("weight"), {sizesOf("grad_output")[1]}},

@@ -17,8 +17,9 @@ using namespace llvmjit::trace;
 namespace llvmjit::importer {
 namespace {
 
-// In the units of costOf. A saved tensor has left the caches by the time that it is read.
-constexpr double costPerByte = 3, costPerTensor = 2048;
+// In the units of costOf. A saved tensor has left the caches by the time that it is read, and
+// takes memory until then.
+constexpr double costPerByte = 6, costPerTensor = 2048;
 
 double elementsOf(Value value) { return estimate(typeOf(value).getSizes()); }
 
@@ -30,7 +31,7 @@ double trafficOf(Value value) {
 
 class Chooser {
 public:
-  explicit Chooser(Joint &joint) : joint(joint) {
+  Chooser(Joint &joint, const DenseSet<Operation *> &hoisted) : joint(joint), hoisted(hoisted) {
     visible.insert_range(joint.forwardEnd.getOperands());
     visible.insert_range(joint.body().getArguments());
     for (Operation &op : joint.forwardOps())
@@ -93,47 +94,32 @@ private:
     return entry->second;
   }
 
-  /// Whether the backward part needs all of `value` in memory.
-  bool isNeededInMemory(Value value) const {
-    auto isInBackward = [&](Operation *user) { return joint.forwardEnd->isBeforeInBlock(user); };
-    return llvm::any_of(value.getUsers(), [&](Operation *user) {
-      if (isa<MaterializeOp>(user))
-        return isInBackward(user) || isNeededInMemory(user->getResult(0));
-      return isInBackward(user) && isa<CallOp>(user);
-    });
-  }
-
   void addEdges(Value value, size_t node) {
     Value memory = findMemory(value);
     Operation *op = value.getDefiningOp();
-    bool isStored = memory || isReduction(op);
+    bool isStored = memory || isa_and_present<ReduceOp>(op);
     double saving = trafficOf(value) * (isStored ? 1 : 2);
     cut.addEdge(node, node + 1, saving + (visible.contains(memory) ? 0 : costPerTensor));
     if (!isLazy(op) && !isa_and_present<MaterializeOp>(op))
       return cut.addEdge(MinCut::source, node, MinCut::uncuttable);
+    // A hoisted op is computed once, on whichever side.
+    double work = hoisted.contains(op) ? 0 : elementsOf(value) * costOf(op);
     cut.addEdge(MinCut::source, node,
-                elementsOf(value) * costOf(op) + (isNeededInMemory(value) ? trafficOf(value) : 0));
+                work + (isNeededInMemory(joint, value) ? trafficOf(value) : 0));
     for (Value operand : op->getOperands())
       cut.addEdge(nodeOf(operand) + 1, node, MinCut::uncuttable);
   }
 
-  /// A new store of a lazy value is laid out like what it is computed from.
   Value store(Value value) {
     if (Value memory = findMemory(value))
       return memory;
     OpBuilder builder(value.getContext());
     builder.setInsertionPointAfterValue(value);
-    trace::TensorType type = typeOf(value);
-    const Exprs &sizes = type.getSizes();
-    auto op = MaterializeOp::create(builder, value.getLoc(), type.placed(contiguousStrides(sizes)),
-                                    value);
-    if (isLazy(value.getDefiningOp()))
-      op.getResult().setType(
-          type.placed(denseStrides(sizes, Stage(op).loopOrder(/*followWrite=*/false))));
-    return op;
+    return storeLikeOperands(builder, value);
   }
 
   Joint &joint;
+  const DenseSet<Operation *> &hoisted;
   DenseSet<Value> visible, overwritten;
   MinCut cut;
   llvm::MapVector<Value, size_t> nodes;
@@ -141,8 +127,35 @@ private:
 
 } // namespace
 
-SavedValues chooseSavedValues(Joint &joint, ArrayRef<Value> needed) {
-  return Chooser(joint).run(needed);
+bool isNeededInMemory(Joint &joint, Value value) {
+  auto isView = [](Operation *op) { return isa<ReindexOp>(op) && op->getNumOperands() == 1; };
+  if (isView(value.getDefiningOp()))
+    return false;
+  SmallVector<Operation *> users(value.getUsers());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    if (joint.forwardEnd->isBeforeInBlock(user) && isa<MaterializeOp, CallOp, ContractOp>(user))
+      return true;
+    if (isa<MaterializeOp>(user) || isView(user))
+      llvm::append_range(users, user->getUsers());
+  }
+  return false;
+}
+
+Value storeLikeOperands(OpBuilder &builder, Value value) {
+  trace::TensorType type = typeOf(value);
+  const Exprs &sizes = type.getSizes();
+  auto op =
+      MaterializeOp::create(builder, value.getLoc(), type.placed(contiguousStrides(sizes)), value);
+  if (isLazy(value.getDefiningOp()))
+    op.getResult().setType(
+        type.placed(denseStrides(sizes, Stage(op).loopOrder(/*followWrite=*/false))));
+  return op;
+}
+
+SavedValues chooseSavedValues(Joint &joint, ArrayRef<Value> needed,
+                              const DenseSet<Operation *> &hoisted) {
+  return Chooser(joint, hoisted).run(needed);
 }
 
 } // namespace llvmjit::importer

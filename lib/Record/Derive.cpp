@@ -259,8 +259,9 @@ private:
       Visit &next = visits[edge.function.get()];
       Arrival &arrival = next.arrivals[edge.input_nr];
       unite(arrival.senders, visit.owners);
-      if (const at::Tensor &gradient = gradients[number]; gradient.defined())
-        arrival.gradient = arrival.gradient.defined() ? arrival.gradient.add(gradient) : gradient;
+      if (at::Tensor gradient = std::move(gradients[number]); gradient.defined())
+        arrival.gradient = shadows.withoutElements(
+            arrival.gradient.defined() ? arrival.gradient.add(gradient) : gradient);
       if (--next.waitsFor == 0)
         ready.emplace(edge.function->sequence_nr(), edge.function.get());
     }
@@ -294,7 +295,7 @@ private:
     }
     function->gates[gate->second].push_back(function->gradients.size());
     function->gradients.push_back(input);
-    roles.gradients.push_back(recording.idOf(gradient));
+    builder.storeResult(roles.gradients.emplace_back(recording.idOf(gradient)));
   }
 
   /// Which outputs share saved tensors, and which of those tensors the caller can reach.

@@ -368,7 +368,8 @@ private:
       if (needsGradients || (!recording.failure && builder.sizes().pinCount() == pins) || !undo())
         return result;
     } catch (py::error_already_set &error) {
-      if (!error.matches(PyExc_Exception) || !undo())
+      // A hook for saved tensors may have raised it, and must not be called again.
+      if (!error.matches(PyExc_Exception) || (needsGradients && recording.realOpThrew) || !undo())
         throw;
     }
     recording.failure.reset();

@@ -65,6 +65,15 @@ at::Tensor Shadows::addInput(const Layout &layout, c10::ScalarType type) {
   return recording.trace(makeReal(sample), sample.id);
 }
 
+at::Tensor Shadows::withoutElements(const at::Tensor &traced) {
+  unsigned id = recording.idOf(traced);
+  if (!TracedTensor::of(traced))
+    return traced;
+  Sample sample(TracedTensor::of(traced)->real, id, {});
+  sample.storage.reset();
+  return recording.trace(makeReal(sample), id);
+}
+
 c10::IValue Shadows::boxArgument(const Argument &argument, const c10::TypePtr &type) const {
   auto toNumber = [&](const Argument &leaf) {
     if (const auto *integer = leaf.getIf<Expr>())

@@ -25,6 +25,9 @@ public:
   /// A new input of the graph whose real elements are zeros.
   at::Tensor addInput(const Layout &layout, c10::ScalarType type);
 
+  /// `traced` with zeros for its real elements, so that their memory can be freed.
+  at::Tensor withoutElements(const at::Tensor &traced);
+
   /// By input; null for one that needs no gradient.
   std::vector<NodePointer> sinks;
   /// Under hooks for saved tensors: each tensor that autograd has saved, and the input that has

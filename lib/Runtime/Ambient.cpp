@@ -27,10 +27,17 @@ std::optional<c10::ScalarType> currentAutocast() {
                                         : std::nullopt;
 }
 
+/// Releases with named tensors turn names off during a backward pass. No graph takes such a tensor.
+template <typename Key> static c10::DispatchKeySet withoutNames(c10::DispatchKeySet keys) {
+  if constexpr (requires { Key::Named; })
+    return keys.remove(Key::Named);
+  return keys;
+}
+
 Ambient Ambient::current() {
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   return {keys.included_,
-          keys.excluded_,
+          withoutNames<c10::DispatchKey>(keys.excluded_),
           c10::get_default_dtype_as_scalartype(),
           currentAutocast(),
           c10::GradMode::is_enabled(),

@@ -19,7 +19,7 @@ from pathlib import Path
 # Writes Dynamo's bytecode files in a new environment, a cost that is no part of a cold start.
 import torch._dynamo  # noqa: F401
 
-from bench import capture, generate, limits, report, shapes
+from bench import capture, generate, limits, report, shapes, training
 from bench.engines import ENGINES
 from bench.workloads import WORKLOADS
 
@@ -93,6 +93,11 @@ def parse_options() -> argparse.Namespace:
         metavar="SEED",
         help="time lone products, convolutions and attentions of random shapes instead",
     )
+    parser.add_argument(
+        "--training",
+        action="store_true",
+        help="measure peak memory in training, and AdamW steps, instead",
+    )
     parser.add_argument("--generate", action="store_true", help="time text generation instead")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser.parse_args()
@@ -104,6 +109,8 @@ def main() -> None:
         return capture.main()
     if options.shapes is not None:
         return shapes.main(options.shapes)
+    if options.training:
+        return training.main()
     if options.generate:
         return generate.main(options.engines)
     results: dict[str, report.Figures] = {}

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+import bench.training  # noqa: F401
 from bench.engines import ENGINES
 from bench.limits import count_needs
 from bench.workloads import WORKLOADS, Arguments, Workload

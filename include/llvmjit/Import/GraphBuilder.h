@@ -139,6 +139,8 @@ public:
   void endForward(const Argument::List &results);
   /// A tensor equal to `gradient`, which other outputs send to `output`. See JointGraph::Request.
   unsigned markCut(unsigned gradient, unsigned output);
+  /// Stores a result now, so that what it is computed from need not live until the end.
+  void storeResult(unsigned tensor);
   /// `forwardEnd` was taken just after `endForward`.
   std::unique_ptr<JointGraph> split(const JointGraph::Roles &roles, const Checkpoint &forwardEnd);
 

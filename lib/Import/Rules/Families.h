@@ -17,6 +17,7 @@ void addLossRules(RuleTable &rules);
 void addNormalizationRules(RuleTable &rules);
 void addPointwiseRules(RuleTable &rules);
 void addPoolingRules(RuleTable &rules);
+void addProductGradientRules(RuleTable &rules);
 void addProductRules(RuleTable &rules);
 void addReductionRules(RuleTable &rules);
 void addResizingRules(RuleTable &rules);

@@ -173,7 +173,10 @@ Axes reversed(const Val &x, const Axes &axes) {
 Results maxPoolGradient(Op &op, const Axes &axes) {
   Val x = op.tensor("self"), g = widen(op.tensor("grad_output")), indices = op.tensor("indices");
   require(x.numel() != 0, "the input is empty");
-  Windows windows(g, reversed(x, axes));
+  Axes reverse = reversed(x, axes);
+  require(std::ranges::all_of(reverse, [](const Axis &axis) { return axis.taps == 1; }),
+          "the windows overlap, and the library's scatter is faster");
+  Windows windows(g, reverse);
   Val isMaximum = windows.of(indices, indices.constant(-1)) ==
                   positionAlong(x, windows.pooledDims).unsqueeze(windows.tapDims);
   return reduce(Fold::Sum, where(isMaximum, windows.of(g, g.constant(0)), 0), windows.tapDims);

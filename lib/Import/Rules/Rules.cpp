@@ -17,6 +17,7 @@ void addRules(RuleTable &rules) {
   addNormalizationRules(rules);
   addPointwiseRules(rules);
   addPoolingRules(rules);
+  addProductGradientRules(rules);
   addProductRules(rules);
   addReductionRules(rules);
   addResizingRules(rules);

@@ -325,6 +325,24 @@ def checkpoints_inside(jit):
     return step
 
 
+@scenario(falls_back=True)
+def a_checkpoint_stops_early_while_it_is_recorded(jit):
+    f = jit(lambda x: F.layer_norm(x, (4,)))
+
+    def step():
+        x, calls = leaf(3, 4), []
+
+        def body(y):
+            calls.append(None)
+            # The second time, other strides need a recording of their own.
+            return f(y if len(calls) == 1 else y.T.contiguous().T)
+
+        checkpoint(body, x, use_reentrant=False).backward(torch.randn(3, 4))
+        return x.grad
+
+    return step
+
+
 @scenario(tolerance=1e-3)
 def checkpoints_around(jit):
     model = block()

@@ -15,7 +15,7 @@ def test_two_ranks(tmp_path):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(here.parent),
+        "PYTHONPATH": os.pathsep.join([str(here.parent), *sys.path]),
     }
     ranks = [
         subprocess.Popen(

@@ -1,11 +1,11 @@
 """Generated backward operators against eager."""
 
+import random
+
 import harness
 import pytest
 import torch
 import torch.nn.functional as F
-
-ATTENTION = [f"aten::_scaled_dot_product_flash_attention_for_cpu{end}" for end in ("", "_backward")]
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -94,7 +94,7 @@ def test_pooling(layout):
     def fn(x):
         return (
             F.max_pool2d(x, 2),
-            F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.max_pool2d(x, 3, 3, 1, ceil_mode=True),
             F.max_pool2d(x, 2, 3, dilation=(1, 2)),
             F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
             F.avg_pool2d(x, (2, 5), (3, 2), ceil_mode=True),
@@ -129,5 +129,56 @@ def test_convolution_and_attention_as_sizes_change():
     def make(k):
         return leaf(4 + k, 3, 11 + 2 * k), torch.nn.Parameter(torch.randn(8, 3, 3) / 3), leaf(8)
 
-    library = [*ATTENTION, "aten::convolution_backward"]
-    harness.check_gradients(fn, make, dynamic=True, library=library, rtol=1e-3, atol=1e-3)
+    harness.check_gradients(fn, make, dynamic=True, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_convolutions(seed):
+    rng = random.Random(seed)
+    axes, groups, strided = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 3]), rng.random() < 0.6
+    channels, filters = rng.choice([1, 2, 17]), rng.choice([1, 5, 18])
+    kernel, stride, padding, dilation = (
+        [rng.randint(least, most) for _ in range(axes)]
+        for least, most in ((1, 4), (1, 3 if strided else 1), (0, 3), (1, 1 if strided else 2))
+    )
+    batch, sizes = rng.choice([1, 3]), [rng.randint(7, 33 // axes) for _ in range(axes)]
+
+    def fn(x, weight, bias):
+        return getattr(F, f"conv{axes}d")(x, weight, bias, stride, padding, dilation, groups)
+
+    def make(k):
+        weight = leaf(groups * filters, channels, *kernel)
+        return leaf(batch, groups * channels, *sizes), weight, leaf(groups * filters)
+
+    harness.check_gradients(fn, make, calls=2, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_attention(dtype):
+    def fn(q, k, v, keep):
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
+            F.scaled_dot_product_attention(q[:, :2], k, v, attn_mask=keep, scale=0.3),
+        )
+
+    def make(k):
+        keep = torch.rand(2, 1, 37, 21) < 0.7
+        keep[0, 0, 3] = False
+        keys, values = (leaf(2, 2, 21, 12, dtype=dtype) for _ in range(2))
+        return leaf(2, 6, 37, 12, dtype=dtype), keys, values, keep
+
+    tolerance = 1e-4 if dtype is torch.float32 else 0.1
+    harness.check_gradients(fn, make, rtol=tolerance, atol=tolerance)
+
+
+def test_what_the_library_does_faster_keeps_symbolic_sizes():
+    def fn(x, weight):
+        y = F.max_pool2d(F.conv_transpose2d(x, weight), 3, 2).flatten(2).mT.contiguous()[:, None]
+        return F.scaled_dot_product_attention(y, y, y)
+
+    def make(k):
+        return leaf(5 + k, 2, 40 + 2 * k, 37), torch.nn.Parameter(torch.randn(2, 3, 2, 2) / 3)
+
+    names = "convolution max_pool2d_with_indices _scaled_dot_product_flash_attention_for_cpu"
+    library = [f"aten::{name}_backward" for name in names.split()]
+    harness.check_gradients(fn, make, dynamic=True, library=library, rtol=2e-3, atol=2e-3)
