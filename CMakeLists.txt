@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 # libstdc++ 12 uses what it has itself deprecated.
 add_compile_options(-Wall -Wno-deprecated-declarations -ffunction-sections -fdata-sections)
 include_directories(include)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
 if(LLVMJIT_PREBUILT_CORE)
   add_library(llvmjit_core SHARED IMPORTED)

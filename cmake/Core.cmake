@@ -35,7 +35,7 @@ require_dependency("${ZLIB_LIBRARY}" "zlib")
 
 # Debian's CMake targets for MLIR lead to the shared LLVM, so the archives are named directly. lld
 # needs them in no order and takes only what is used.
-execute_process(COMMAND "${LLVM_CONFIG}" --link-static --libfiles orcjit passes native
+execute_process(COMMAND "${LLVM_CONFIG}" --link-static --libfiles orcjit passes native nvptx linker
                 OUTPUT_VARIABLE llvm_archives COMMAND_ERROR_IS_FATAL ANY)
 separate_arguments(llvm_archives UNIX_COMMAND "${llvm_archives}")
 file(GLOB mlir_archives "${LLVMJIT_LLVM_ROOT}/lib/libMLIR*.a")
@@ -71,6 +71,8 @@ endforeach()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS mlir-dialects/*.cpp lib/Support/*.cpp
      lib/Import/*.cpp lib/Transforms/*.cpp lib/Conversion/*.cpp lib/Jit/*.cpp)
+set(cpu_pipelines "${PROJECT_SOURCE_DIR}/lib/Conversion/CpuPipelines.cpp")
+list(REMOVE_ITEM core_sources "${cpu_pipelines}")
 add_library(llvmjit_compiler OBJECT ${core_sources} ${generated_files})
 target_include_directories(llvmjit_compiler PUBLIC mlir-dialects)
 target_include_directories(llvmjit_compiler SYSTEM PUBLIC
@@ -81,15 +83,34 @@ target_link_options(llvmjit_compiler PUBLIC "-B${LLVMJIT_LLVM_ROOT}/bin" -fuse-l
                     LINKER:--gc-sections,--as-needed,--exclude-libs,ALL,--build-id=sha1
                     "${PROJECT_SOURCE_DIR}/cmake/BuildId.ld")
 
-add_library(llvmjit_core SHARED)
-target_link_libraries(llvmjit_core PRIVATE llvmjit_compiler)
-target_link_options(llvmjit_core PRIVATE LINKER:-z,defs,-Bsymbolic
-                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/core.map")
+# NVIDIA's math library is built into the core, so that no CUDA toolkit is needed at run time.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import importlib.metadata as m; print(*(f.locate() for f in m.files('nvidia-nvvm') if f.name == 'libdevice.10.bc'), end='')"
+  OUTPUT_VARIABLE libdevice ERROR_QUIET)
+if(NOT libdevice)
+  message(FATAL_ERROR "llvmjit cannot find libdevice. Run: ${Python_EXECUTABLE} -m pip install nvidia-nvvm")
+endif()
+configure_file("${libdevice}" libdevice.bc COPYONLY)
+set_source_files_properties(lib/Jit/Ptx.cpp PROPERTIES OBJECT_DEPENDS "${PROJECT_BINARY_DIR}/libdevice.bc")
+
+function(add_core name)
+  add_library(${name} SHARED ${ARGN})
+  target_link_libraries(${name} PRIVATE llvmjit_compiler)
+  target_link_options(${name} PRIVATE LINKER:-z,defs,-Bsymbolic
+                      "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/core.map")
+endfunction()
+
+add_core(llvmjit_core ${cpu_pipelines})
 install(TARGETS llvmjit_core LIBRARY DESTINATION llvmjit)
 
 if(LLVMJIT_BUILD_TOOLS)
-  add_executable(trace-opt tools/trace-opt/trace-opt.cpp)
+  add_executable(trace-opt tools/trace-opt/trace-opt.cpp ${cpu_pipelines})
   target_link_libraries(trace-opt PRIVATE llvmjit_compiler)
+  # Preloaded, it takes the place of the core; see test/python/ops/test_gpu.py.
+  add_core(llvmjit_emulator test/Emulator/Blocks.cpp test/Emulator/Pipelines.cpp)
+  set_target_properties(llvmjit_emulator PROPERTIES OUTPUT_NAME llvmjit_core
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/emulator")
   add_executable(machine-limits tools/bench/limits.cpp)
   target_compile_options(machine-limits PRIVATE -O3 -march=native)
   configure_file(test/lit.site.cfg.py.in test/lit.site.cfg.py @ONLY)

@@ -1,7 +1,5 @@
 # The Python extension: everything that knows LibTorch or Python, and no MLIR.
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-
 # Torch's own CMake package insists on a CUDA toolkit for a CUDA build of torch; we need none.
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c

@@ -32,28 +32,59 @@ namespace llvmjit {
 #define GEN_PASS_DEF_CONVERTKERNELSTOLLVM
 #include "llvmjit/Conversion/Passes.h.inc"
 
-LogicalResult lowerToLLVMDialect(ArrayRef<Operation *> ops, MLIRContext *context) {
+LogicalResult lowerToLLVMDialect(ArrayRef<Operation *> ops, MLIRContext *context,
+                                 ExtendLowering extend) {
   LLVMTypeConverter types(context);
   RewritePatternSet patterns(context);
+  LLVMConversionTarget target(*context);
+  if (extend)
+    extend(types, patterns, target);
   populateSCFToControlFlowConversionPatterns(patterns);
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   arith::populateArithToLLVMConversionPatterns(types, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
   ub::populateUBToLLVMConversionPatterns(types, patterns);
   populateFuncToLLVMConversionPatterns(types, patterns);
-  populateMathToLLVMConversionPatterns(types, patterns);
+  // What is left of the math dialect rounds correctly as intrinsics, and need not in a library.
+  populateMathToLLVMConversionPatterns(types, patterns, /*approximateLog1p=*/false, /*benefit=*/3);
   populateFinalizeMemRefToLLVMConversionPatterns(types, patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
   ConversionConfig config;
   config.allowPatternRollback = false;
   config.foldingMode = DialectConversionFoldingMode::Never;
-  return applyFullConversion(ops, LLVMConversionTarget(*context), std::move(patterns), config);
+  return applyFullConversion(ops, target, std::move(patterns), config);
+}
+
+void finishLowering(Operation *root) {
+  SmallVector<UnrealizedConversionCastOp> casts;
+  root->walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
+  reconcileUnrealizedCasts(casts);
+  // Converting NaN or a large float to an integer gives some integer in eager, but poison in LLVM.
+  root->walk([](LLVM::FPToSIOp op) {
+    OpBuilder builder(op.getContext());
+    builder.setInsertionPointAfter(op);
+    auto frozen = LLVM::FreezeOp::create(builder, op.getLoc(), op);
+    op.getResult().replaceAllUsesExcept(frozen, frozen);
+  });
+}
+
+// Addresses are computed from the aligned pointer alone.
+Value memrefAt(OpBuilder &builder, Value pointer, MemRefType type) {
+  Location loc = pointer.getLoc();
+  Value descriptor =
+      LLVM::ZeroOp::create(builder, loc, LLVMTypeConverter(type.getContext()).convertType(type));
+  descriptor = LLVM::InsertValueOp::create(builder, loc, descriptor, pointer, ArrayRef<int64_t>{1});
+  return UnrealizedConversionCastOp::create(builder, loc, type, descriptor).getResult(0);
 }
 
 namespace {
 
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
-  void runOnOperation() override { expandMath(getOperation(), {Target::host().hasVectorScale}); }
+  using ExpandMathBase::ExpandMathBase;
+
+  void runOnOperation() override {
+    expandMath(getOperation(), {!forGpu && Target::host().hasVectorScale});
+  }
 };
 
 /// Gives a kernel the type KernelFunction, by unpacking the arguments that it had.
@@ -61,7 +92,6 @@ void adoptKernelAbi(func::FuncOp kernel) {
   OpBuilder builder(kernel.getContext());
   Location loc = kernel.getLoc();
   Type pointer = builder.getType<LLVM::LLVMPointerType>(), i64 = builder.getI64Type();
-  LLVMTypeConverter types(kernel.getContext());
   Block &entry = kernel.front();
   unsigned count = entry.getNumArguments();
   SmallVector<Type> signature = {pointer, i64, i64, pointer};
@@ -75,13 +105,10 @@ void adoptKernelAbi(func::FuncOp kernel) {
                       : LLVM::LoadOp::create(builder, loc, memref ? pointer : i64,
                                              LLVM::GEPOp::create(builder, loc, pointer, i64,
                                                                  passed[0], LLVM::GEPArg(packed)));
-    if (memref) {
-      // Addresses are computed from the aligned pointer alone.
-      Value descriptor = LLVM::ZeroOp::create(builder, loc, types.convertType(memref));
-      value = LLVM::InsertValueOp::create(builder, loc, descriptor, value, ArrayRef<int64_t>{1});
-    }
     argument.replaceAllUsesWith(
-        UnrealizedConversionCastOp::create(builder, loc, argument.getType(), value).getResult(0));
+        memref ? memrefAt(builder, value, memref)
+               : UnrealizedConversionCastOp::create(builder, loc, argument.getType(), value)
+                     .getResult(0));
   }
   entry.eraseArguments(0, count);
   kernel.setType(builder.getFunctionType(signature, {}));
@@ -102,17 +129,7 @@ struct ConvertKernelsToLLVM : impl::ConvertKernelsToLLVMBase<ConvertKernelsToLLV
     }
     if (failed(lowerToLLVMDialect(functions, &getContext())))
       return signalPassFailure();
-    SmallVector<UnrealizedConversionCastOp> casts;
-    getOperation().walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
-    reconcileUnrealizedCasts(casts);
-    // Converting NaN or a large float to an integer gives some integer in eager, but poison in
-    // LLVM.
-    getOperation().walk([](LLVM::FPToSIOp op) {
-      OpBuilder builder(op.getContext());
-      builder.setInsertionPointAfter(op);
-      auto frozen = LLVM::FreezeOp::create(builder, op.getLoc(), op);
-      op.getResult().replaceAllUsesExcept(frozen, frozen);
-    });
+    finishLowering(getOperation());
   }
 };
 

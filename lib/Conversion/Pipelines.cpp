@@ -13,10 +13,8 @@ using namespace mlir;
 
 namespace llvmjit {
 
-void buildTraceToLinalg(OpPassManager &passes) {
+void buildFusion(OpPassManager &passes) {
   OpPassManager &graph = passes.nest<trace::GraphOp>();
-  // It adds checks, which the writes have to wait for.
-  graph.addPass(createWinograd());
   // Equal checks must be one value before the repeats can be dropped.
   graph.addPass(createCSEPass());
   graph.addPass(createDeferWrites());
@@ -34,14 +32,21 @@ void buildTraceToLinalg(OpPassManager &passes) {
   passes.addNestedPass<trace::GraphOp>(createPlanMemory());
 }
 
-void buildLinalgToLLVM(OpPassManager &passes) {
-  passes.addPass(createVectorize());
-  // After vectorization, so that a rare input takes one branch for all lanes.
-  passes.addPass(createExpandMath());
+void buildTraceToGpuLinalg(OpPassManager &passes) {
+  passes.addNestedPass<trace::GraphOp>(createExpandContractions());
+  buildFusion(passes);
+}
+
+void buildLinalgToGpu(OpPassManager &passes) {
+  passes.addPass(createVectorize({.forGpu = true}));
+  passes.addPass(createExpandMath({.forGpu = true}));
   passes.addPass(createCSEPass());
-  passes.addPass(createConvertKernelsToLLVM());
-  passes.addPass(createConvertGraphToLLVM());
-  passes.addPass(createConvertFrameToLLVM());
+  passes.addPass(createConvertKernelsToGpu());
+}
+
+void buildLinalgToNVVM(OpPassManager &passes) {
+  buildLinalgToGpu(passes);
+  passes.addPass(createConvertGpuKernelsToNVVM());
 }
 
 void registerDialects(DialectRegistry &registry) {

@@ -6,6 +6,7 @@
 #include "Trace/Trace.h"
 #include "llvmjit/Jit/Target.h"
 #include "llvmjit/Support/Bounds.h"
+#include "llvmjit/Transforms/SumOfProducts.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -266,16 +267,14 @@ Val contract(const Factor &lhs, const Factor &rhs, const Exprs &sizes, unsigned 
   for (unsigned dim = 0; dim < sizes.size() - summed; ++dim) {
     auto moves = [&](const Expr &index) { return index.usesDim(dim); };
     if (bool isLeft = llvm::any_of(lhs.map, moves); isLeft != llvm::any_of(rhs.map, moves))
-      reuse[isLeft] *= estimate(std::span(&sizes[dim], 1));
+      reuse[isLeft] *= estimate(sizes[dim]);
   }
   auto [least, most] = std::minmax(reuse[0], reuse[1]);
   if (most > 1 && terms.constant().value_or(INT64_MAX) > (least > 8 ? 1 : maxElementwiseTerms))
     return {emitter, trace::createContract(emitter.builder, emitter.loc, lhs.tensor.ir(), lhs.map,
                                            rhs.tensor.ir(), rhs.map, sizes, summed)};
-  auto read = [&](const Factor &x) { return x.tensor.reindex(sizes, x.map).to(mathType(type)); };
-  Dims dims(summed);
-  std::iota(dims.begin(), dims.end(), sizes.size() - summed);
-  return reduce(Fold::Sum, read(lhs) * read(rhs), dims);
+  return {emitter, createSumOfProducts(emitter.builder, emitter.loc, lhs.tensor.ir(), lhs.map,
+                                       rhs.tensor.ir(), rhs.map, sizes, summed)};
 }
 
 Val markTriangle(const Val &reduction, unsigned column, unsigned row) {

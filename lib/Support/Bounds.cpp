@@ -184,13 +184,15 @@ std::optional<Expr> strideAlong(const Expr &address, unsigned dim) {
 }
 
 double estimate(const Expr &expr) {
-  return std::abs(double(expr.evaluate([](const Atom &) { return typicalSymbol; })));
+  double value = std::abs(double(expr.evaluate([](const Atom &) { return typicalSymbol; })));
+  // Symbols seldom cancel in fact.
+  return expr.isConstant() ? value : std::max(value, 2.0);
 }
 
 double estimate(std::span<const Expr> sizes) {
   double elements = 1;
   for (const Expr &size : sizes)
-    elements *= size.isConstant() ? estimate(size) : std::max(estimate(size), 2.0);
+    elements *= estimate(size);
   return elements;
 }
 

@@ -94,11 +94,15 @@ bool keepsGoodTiles(const Member &member, const Dims &shared, double saved) {
   const Exprs &sizes = member.stage.sizes;
   double tiles = 1, results = elementsOf(member.stage.target), operands = 0;
   for (unsigned dim : shared)
-    tiles *= std::ceil(estimate(std::span(&sizes[dim], 1)) /
-                       std::max(estimate(member.blocking->tile[dim]), 1.0));
+    tiles *= std::ceil(estimate(sizes[dim]) / estimate(member.blocking->tile[dim]));
   for (const Access &read : member.reads)
     operands += elementsOf(read.tensor);
-  return tiles >= member.blocking->fewestTiles && saved * 8 >= results &&
+  // With symbols both across and within the tiles, what is saved grows as their product.
+  bool hasSymbols[2] = {};
+  for (auto [dim, size] : llvm::enumerate(sizes))
+    hasSymbols[llvm::is_contained(shared, dim)] |= !size.isConstant();
+  return (tiles >= member.blocking->fewestTiles || (hasSymbols[0] && hasSymbols[1])) &&
+         saved * 8 >= results &&
          (results / tiles <= maxTileResults || saved > largeExpansion * operands ||
           saved > largeExpansion * results);
 }

@@ -22,6 +22,8 @@ namespace llvmjit {
 
 namespace {
 
+constexpr double maxSlack = 4;
+
 class Planner {
 public:
   explicit Planner(Block &body) : body(body) {}
@@ -105,12 +107,14 @@ private:
   }
 
   size_t takeFreeBin(double bytes) {
-    if (freeBins.empty()) {
-      bins.emplace_back();
-      return bins.size() - 1;
-    }
     auto best = freeBins.lower_bound(bytes);
-    return freeBins.extract(best == freeBins.end() ? std::prev(best) : best).mapped();
+    // A small buffer may live long, and would keep a large one from its bin.
+    if (best != freeBins.end() && best->first <= maxSlack * bytes)
+      return freeBins.extract(best).mapped();
+    if (best != freeBins.begin())
+      return freeBins.extract(std::prev(best)).mapped();
+    bins.emplace_back();
+    return bins.size() - 1;
   }
 
   void release(size_t bin) {

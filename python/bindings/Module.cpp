@@ -2,6 +2,7 @@
 
 #include "Variants.h"
 #include "llvmjit/Capture/Bindings.h"
+#include "llvmjit/Jit/Ptx.h"
 #include "llvmjit/Record/Recorder.h"
 #include "llvmjit/Runtime/Buffers.h"
 #include "llvmjit/Runtime/Stats.h"
@@ -31,6 +32,7 @@ PYBIND11_MODULE(_C, module) {
                       [](Variants &self, const py::tuple &args) { return self.run(args); }))
       .def("__len__", &Variants::size);
 
+  module.def("generate_ptx", generatePtx, py::call_guard<py::gil_scoped_release>());
   module.def("recording_obstacle", [] { return Ambient::current().obstacle(); });
   module.def("count_fallback", [](const std::string &reason) {
     ++Stats::get().fallbacks;

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._extension import _C
 
-_STAGES = ("trace", "linalg", "llvm", "asm")
+_STAGES = ("trace", "linalg", "llvm", "asm", "ptx")
 # Reason::Severity, in lib/Capture/Breaks.h.
 _KINDS = ("seam", "break", "fallback")
 _GUARDS_SHOWN = 20
@@ -43,10 +43,15 @@ class Explanation:
         endings = dict.fromkeys(filter(None, map(_ending_of, traces)))
         self.breaks = [ending for ending in endings if ending.kind != "seam"]
 
-    def ir(self, stage: str) -> str:
-        """The text of a stage. `trace-opt` reads that of "trace" and "linalg"."""
+    def ir(self, stage: str, *, arch: str = "sm_90") -> str:
+        """The text of a stage. `trace-opt` reads that of "trace" and "linalg".
+
+        "ptx" is the kernels as they would be compiled for a GPU of the architecture `arch`.
+        """
         if stage not in _STAGES:
             raise ValueError(f"There is no stage {stage!r}. The stages are: {', '.join(_STAGES)}.")
+        if stage == "ptx":
+            return _C.generate_ptx(self.ir("trace"), arch)
         parts = [text for trace in self._traces for text in trace["listings"].get(stage, ())]
         return _join_modules(parts) if stage in ("trace", "linalg") else "\n".join(parts)
 

@@ -1,6 +1,8 @@
 """Shapes of loops and of graphs that the passes and the vectorizer treat in ways of their own."""
 
+import ctypes
 import math
+import mmap
 
 import pytest
 import torch
@@ -114,3 +116,28 @@ def test_foreach_operators_need_no_library():
         torch._foreach_addcmul_([a, b], torch._foreach_abs([a, b]), [a + 1, b + 1], 2)
 
     check(fn, lambda _: (torch.randn(5, 7), torch.randn(40)))
+
+
+def next_to_a_guard_page(values, page_is_before):
+    """A copy of `values` with a page that cannot be read just before or just after it."""
+    pages = -(-values.nbytes // mmap.PAGESIZE)
+    memory = mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE)
+    guard = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    guard += 0 if page_is_before else pages * mmap.PAGESIZE
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), mmap.PAGESIZE, 0) == 0
+    offset = mmap.PAGESIZE if page_is_before else pages * mmap.PAGESIZE - values.nbytes
+    placed = torch.frombuffer(memory, dtype=values.dtype, count=values.numel(), offset=offset)
+    return placed.view(values.shape).copy_(values)
+
+
+@pytest.mark.parametrize("page_is_before", [False, True])
+def test_nothing_outside_a_tensor_is_read(page_is_before):
+    def run(image, matrix):
+        padded = torch.nn.functional.pad(image[..., 1::2], [2, 2, 1, 2])
+        return padded, matrix @ matrix.T, matrix.T @ matrix
+
+    def make_args(k):
+        tensors = torch.randn(2, 12, 256, 94, dtype=torch.float64), torch.randn(13, 21)
+        return [next_to_a_guard_page(values, page_is_before) for values in tensors]
+
+    check(run, make_args, calls=2)

@@ -3,6 +3,7 @@
 #include "Trace/Trace.h"
 #include "llvmjit/Conversion/Passes.h"
 #include "llvmjit/Conversion/Pipelines.h"
+#include "llvmjit/Jit/Ptx.h"
 #include "llvmjit/Transforms/Passes.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -23,6 +24,21 @@ int main(int argc, char **argv) {
                                    [](mlir::OpPassManager &passes) {
                                      buildTraceToLinalg(passes);
                                      buildLinalgToLLVM(passes);
+                                   });
+  mlir::registerPass(createPrintPtx);
+  mlir::PassPipelineRegistration<>("convert-trace-to-gpu-linalg",
+                                   "Fuse a recorded graph into linalg kernels for a GPU",
+                                   buildTraceToGpuLinalg);
+  mlir::PassPipelineRegistration<>("linalg-to-gpu", "Spread those kernels over blocks and threads",
+                                   buildLinalgToGpu);
+  mlir::PassPipelineRegistration<>("linalg-to-nvvm", "Lower those kernels to NVVM",
+                                   buildLinalgToNVVM);
+  mlir::PassPipelineRegistration<>("trace-to-ptx",
+                                   "Print a recorded graph's kernels as PTX for sm_90",
+                                   [](mlir::OpPassManager &passes) {
+                                     buildTraceToGpuLinalg(passes);
+                                     buildLinalgToNVVM(passes);
+                                     passes.addPass(createPrintPtx());
                                    });
   mlir::DialectRegistry registry;
   registerDialects(registry);

@@ -23,15 +23,19 @@ def Vectorize : Pass<"trace-vectorize", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"vectorBits", "vector-bits", "unsigned", "0",
-           "The width of a vector register (default: the host's)">
+           "The width of a vector register (default: the host's)">,
+    Option<"forGpu", "gpu", "bool", "false",
+           "Spread each nest over the threads of a block, with barriers between the nests">
   ];
   let dependentDialects = [
-    "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
+    "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
   ];
 }
 
 def ExpandMath : Pass<"trace-expand-math", "::mlir::ModuleOp"> {
   let summary = "Replaces transcendental functions with inline arithmetic";
+  let options = [Option<"forGpu", "gpu", "bool", "false", "Use nothing of the host's">];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
@@ -41,6 +45,23 @@ def ExpandMath : Pass<"trace-expand-math", "::mlir::ModuleOp"> {
 def ConvertKernelsToLLVM : Pass<"convert-kernels-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lowers vectorized kernels to LLVM functions of type KernelFunction";
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
+}
+
+def ConvertKernelsToGpu : Pass<"convert-kernels-to-gpu", "::mlir::ModuleOp"> {
+  let summary = "Moves the kernels into a gpu.module, with a block of 256 threads for each tile";
+  let description = [{
+    Expects the output of `--trace-vectorize=gpu`. A kernel takes the bytes of scratch memory for
+    each block, the number of tiles, the scratch memory, then the tensors and symbols of its
+    `trace.launch`. It may be given any number of blocks.
+  }];
+  let dependentDialects = ["::mlir::gpu::GPUDialect", "::mlir::vector::VectorDialect"];
+}
+
+def ConvertGpuKernelsToNVVM : Pass<"convert-gpu-kernels-to-nvvm", "::mlir::ModuleOp"> {
+  let summary = "Lowers each gpu.module to the LLVM and NVVM dialects";
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect", "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"
+  ];
 }
 
 def ConvertGraphToLLVM : Pass<"convert-graph-to-llvm", "::mlir::ModuleOp"> {

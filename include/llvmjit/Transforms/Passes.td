@@ -9,6 +9,10 @@ def Winograd : GraphPass<"trace-winograd"> {
   let description = "The graph is left, to be run uncompiled, if such a result is not finite.";
 }
 
+def ExpandContractions : GraphPass<"trace-expand-contractions"> {
+  let summary = "Turns each trace.contract into a trace.reduce of products";
+}
+
 def DeferWrites : GraphPass<"trace-defer-writes"> {
   let summary = "Moves writes to the caller's memory after all that can leave the graph";
   let description = [{

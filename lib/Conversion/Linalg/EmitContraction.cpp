@@ -29,6 +29,8 @@ constexpr unsigned firstLoop = OutlinedKernel::firstLoop;
 constexpr int64_t lineBytes = 64;
 /// How far ahead memory is asked for, where nothing is gained by asking sooner.
 constexpr int64_t aheadBytes = 4096, aheadSteps = 8;
+/// That one lane of a register sums.
+constexpr int64_t maxTerms = 4096;
 
 class ContractionEmitter {
 public:
@@ -181,10 +183,20 @@ private:
     return llvm::count_if(loops, [&](const Loop &loop) { return stage.isParallel(loop.dim); });
   }
 
+  /// A long sum is taken in parts in any case, or its rounding error would outgrow eager's.
   int64_t depth() const {
     const Loop &outer = loops[firstSummed()];
-    return std::llround(blocking.depth * estimate(outer.length) /
-                        estimate(lengths[outer.outerDim]));
+    if (blocking.depth)
+      return std::llround(
+          std::ceil(blocking.depth * estimate(outer.length) / estimate(lengths[outer.outerDim])));
+    int64_t most = maxTerms * (stage.isParallel(blocking.axis) ? 1 : blocking.lanes);
+    Expr inner = 1;
+    for (const Loop &loop : llvm::drop_begin(loops, firstSummed() + 1))
+      inner *= loop.length;
+    if (upperBound(outer.length * inner).value_or(INT64_MAX) <= 2 * most)
+      return 0;
+    return int64_t(llvm::alignTo(uint64_t(std::ceil(double(most) / estimate(inner))),
+                                 blocking.block[outer.dim]));
   }
 
   Expr strideOf(unsigned operand, unsigned loop) const {

@@ -16,7 +16,8 @@ using namespace llvmjit::trace;
 
 namespace llvmjit {
 
-static constexpr int64_t maxStackScratch = 64 << 10;
+/// On a GPU it is shared memory, of which a kernel may declare 48 KB.
+static constexpr int64_t maxStackScratch = 40 << 10;
 static constexpr unsigned fixedArguments = 3;
 
 static MemRefType flatType(Type element) { return MemRefType::get(ShapedType::kDynamic, element); }

@@ -70,6 +70,15 @@ Expr fitTile(const Expr &size, const Expr &wanted, int64_t unit) {
   return near;
 }
 
+/// The degree of a stride and its leading coefficient. These order products of sizes exactly, where
+/// an estimate could take a size such as `s0 - s1` for zero.
+std::pair<size_t, int64_t> growthOf(const Expr &stride) {
+  if (stride.isConstant())
+    return {0, stride.constantTerm()};
+  const Expr::Term &leading = stride.terms().front();
+  return {leading.factors.size(), std::abs(leading.coefficient)};
+}
+
 Expr workOfContraction(const Stage &stage) {
   Expr work = floorDiv(product(stage.sizes), productsPerCost);
   for (const Access &access : stage.reads()) {
@@ -224,7 +233,7 @@ void Schedule::layOutScratch() {
       }
       std::iota(order.begin(), order.end(), 0);
       llvm::stable_sort(order, [&](unsigned a, unsigned b) {
-        return estimate(type.getStrides()[a]) < estimate(type.getStrides()[b]);
+        return growthOf(type.getStrides()[a]) < growthOf(type.getStrides()[b]);
       });
       layout.strides.resize(type.getRank());
       layout.elements = 1;

@@ -5,6 +5,7 @@
 #include "NestAnalysis.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -33,6 +34,20 @@ template <typename OpT> Value foldOptional(OpBuilder &builder, Location loc, Val
   if (a && b)
     return builder.createOrFold<OpT>(loc, a, b);
   return a ? a : b;
+}
+
+/// LLVM 22 folds a masked load into a permutation's memory operand, which reads all of its lanes.
+Value keepApart(OpBuilder &builder, Value loaded) {
+  auto type = cast<VectorType>(loaded.getType());
+  unsigned bits = type.getElementTypeBitWidth();
+  if (bits < 32)
+    return loaded;
+  Location loc = loaded.getLoc();
+  Type floats = type.clone(bits == 32 ? Type(builder.getF32Type()) : builder.getF64Type());
+  auto fence = LLVM::CallIntrinsicOp::create(
+      builder, loc, floats, builder.getStringAttr("llvm.arithmetic.fence"),
+      builder.createOrFold<vector::BitCastOp>(loc, floats, loaded));
+  return builder.createOrFold<vector::BitCastOp>(loc, type, fence.getResult(0));
 }
 
 } // namespace
@@ -276,6 +291,7 @@ Lanes LaneBuilder::load(Value buffer, const Lanes &address, const Lanes &mask) c
     Value start = builder.createOrFold<arith::SubIOp>(loc, address.value, index(first));
     // LLVM takes a masked load of any other length apart, element by element.
     Value run = loadRun(start, used, llvm::bit_ceil(count * unsigned(std::abs(step))));
+    run = keepApart(builder, run);
     auto picks = llvm::map_to_vector(llvm::seq<int64_t>(count),
                                      [&](int64_t lane) { return first + lane * step; });
     return Lanes::varying(vector::ShuffleOp::create(builder, loc, run, run, picks));

@@ -74,7 +74,7 @@ bool isShuffled(std::optional<int64_t> stride) {
 /// The loop across which inputs are transposed when `axis` is the axis, and those inputs.
 std::pair<unsigned, SmallVector<unsigned>> findTransposed(const NestAnalysis &nest, unsigned axis) {
   double columns = likelyLength(nest.lengths[axis]);
-  for (unsigned loop = 0; loop < nest.lengths.size() && !reduces(nest); ++loop) {
+  for (unsigned loop = 0; loop < nest.lengths.size() && !reduces(nest) && !nest.forGpu; ++loop) {
     double rows = likelyLength(nest.lengths[loop]);
     if (!nest.isParallel[loop] || std::min(rows, columns) <= maxShuffledStride ||
         std::max(rows, columns) >= unknownLength)
@@ -96,7 +96,8 @@ std::pair<unsigned, SmallVector<unsigned>> findTransposed(const NestAnalysis &ne
 /// The loop that fills the gaps which `axis` leaves in every output, if there is a short one.
 std::optional<unsigned> findInterleaved(const NestAnalysis &nest, unsigned axis) {
   auto outputs = ArrayRef(nest.operands).drop_front(nest.inputCount);
-  if (outputs.empty() || reduces(nest) || !nest.body->getOps<memref::StoreOp>().empty())
+  if (nest.forGpu || outputs.empty() || reduces(nest) ||
+      !nest.body->getOps<memref::StoreOp>().empty())
     return std::nullopt;
   for (unsigned loop = 0; loop < nest.lengths.size(); ++loop) {
     int64_t length = getConstantIntValue(nest.lengths[loop]).value_or(INT64_MAX);
@@ -154,13 +155,29 @@ double memoryCost(const NestAnalysis &nest, unsigned loop) {
   return cost;
 }
 
+/// In bits, of what is loaded or stored along with others. A total counts half, as it is stored
+/// once.
+unsigned widestElement(const NestAnalysis &nest) {
+  unsigned widest = 16;
+  for (const NestAnalysis::Operand &operand : nest.operands) {
+    unsigned bits = cast<MemRefType>(operand.buffer.getType()).getElementTypeBitWidth();
+    if (operand.identity ||
+        llvm::any_of(operand.strides, [](OpFoldResult stride) { return bool(stride); }))
+      widest = std::max(widest, operand.identity ? bits / 2 : bits);
+  }
+  nest.body->walk([&](memref::LoadOp load) {
+    widest = std::max(widest, load.getType().getIntOrFloatBitWidth());
+  });
+  return widest;
+}
+
 void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
   bool reduces = llvmjit::reduces(nest);
   bool hasDoubles = false;
   nest.body->walk([&](Operation *op) {
     hasDoubles |= llvm::any_of(op->getOperandTypes(), [](Type type) { return type.isF64(); });
   });
-  nest.lanes = vectorBits / (hasDoubles ? 64 : 32);
+  nest.lanes = vectorBits / (nest.forGpu ? widestElement(nest) : hasDoubles ? 64 : 32);
 
   double arithmetic = arithmeticCost(*nest.body), folded = 1;
   double best = arithmetic + double(nest.operands.size()) + 1;
@@ -194,7 +211,7 @@ void chooseAxis(NestAnalysis &nest, unsigned vectorBits) {
     llvm::erase(nest.order, *nest.interleaved);
     nest.firstReduced = nest.order.size();
   }
-  unsigned unroll = reduces && body <= lightBody ? 4 : body <= mediumBody ? 2 : 1;
+  unsigned unroll = nest.forGpu ? 1 : reduces && body <= lightBody ? 4 : body <= mediumBody ? 2 : 1;
   auto length = uint64_t(likelyLength(nest.lengths[*nest.axis]));
   nest.lanes = std::min<uint64_t>(nest.lanes, llvm::bit_ceil(length));
   nest.mainLanes = nest.interleaved ? nest.lanes : std::min(nest.lanes * unroll, maxLanes);
@@ -228,9 +245,12 @@ void findDependences(NestAnalysis &nest) {
 
 } // namespace
 
-FailureOr<NestAnalysis> NestAnalysis::analyze(Operation *op, unsigned vectorBits) {
+double NestAnalysis::likelyLengthOf(unsigned loop) const { return likelyLength(lengths[loop]); }
+
+FailureOr<NestAnalysis> NestAnalysis::analyze(Operation *op, unsigned vectorBits, bool forGpu) {
   auto generic = cast<linalg::GenericOp>(op);
   NestAnalysis nest;
+  nest.forGpu = forGpu;
   nest.body = generic.getBody();
   nest.inputCount = generic.getInputs().size();
   for (utils::IteratorType type : generic.getIteratorTypesArray())

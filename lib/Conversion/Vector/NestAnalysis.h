@@ -23,11 +23,17 @@ struct NestAnalysis {
 
   /// Fails, with a diagnostic, unless `generic` has the form that outlined kernels have.
   /// Erases the `linalg.fill`s that it takes the identities from.
-  static mlir::FailureOr<NestAnalysis> analyze(mlir::Operation *generic, unsigned vectorBits);
+  static mlir::FailureOr<NestAnalysis> analyze(mlir::Operation *generic, unsigned vectorBits,
+                                               bool forGpu);
 
   /// A bit for each loop that the value may change along.
   uint64_t loopsOf(mlir::Value value) const { return dependences.lookup(value); }
 
+  /// The most iterations that a loop has, as far as is known.
+  double likelyLengthOf(unsigned loop) const;
+
+  /// A GPU thread has no use for several registers at once, or for rearranging them.
+  bool forGpu;
   mlir::Block *body;
   llvm::SmallVector<Operand> operands;
   unsigned inputCount;

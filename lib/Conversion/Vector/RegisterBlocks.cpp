@@ -63,7 +63,7 @@ private:
     return getConstantIntValue(nest.lengths[loop]).value_or(1) % unit == 0;
   }
 
-  Values repeat(Value from, Value to, int64_t step, Values totals,
+  Values repeat(Value from, Value to, int64_t step, const Values &totals,
                 function_ref<Values(Value, const Values &)> body) {
     std::optional<int64_t> first = getConstantIntValue(from), last = getConstantIntValue(to);
     if (first && last && *last - *first <= step)
@@ -164,28 +164,30 @@ private:
     }
     Value zero = lanes.toVector(Lanes::uniform(nest.operands[2].identity));
     Values totals = emitSummed(firstSummed, Values(cells.size(), zero));
-    if (axis >= firstSummed)
-      return storeSums(totals);
+    store(axis >= firstSummed ? sumLanes(totals) : totals);
+  }
 
+  /// `totals` are scalars if the axis is summed.
+  void store(Values totals) {
     Value buffer = nest.operands[2].buffer;
+    bool areVectors = axis < firstSummed;
     SmallVector<Lanes> addresses;
     for (const Cell &cell : cells)
-      addresses.push_back(
-          {Lanes::Kind::Linear, addressOf(2, cell), scale(2, axis, lanes.index(1))});
+      addresses.push_back(areVectors ? Lanes{Lanes::Kind::Linear, addressOf(2, cell),
+                                             scale(2, axis, lanes.index(1))}
+                                     : Lanes::uniform(addressOf(2, cell)));
     // A repeated row must add to the old value, so all loads come before the first store.
     if (blocks.depth) {
-      auto yield = [&](bool isFirst) {
-        return [&, isFirst](OpBuilder &, Location) {
-          Values sums = totals;
-          for (auto [sum, cell, address] : llvm::zip(sums, cells, addresses))
-            if (!isFirst)
-              sum = fold<arith::AddFOp>(sum, lanes.load(buffer, address, maskOf(cell)).value);
-          scf::YieldOp::create(builder, loc, sums);
-        };
+      auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(builder, loc, totals); };
+      auto addOld = [&](OpBuilder &, Location) {
+        Values sums = totals;
+        for (auto [sum, cell, address] : llvm::zip(sums, cells, addresses))
+          sum = fold<arith::AddFOp>(sum, lanes.load(buffer, address, maskOf(cell)).value);
+        scf::YieldOp::create(builder, loc, sums);
       };
       Value isFirst =
           arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq, firstStep, lanes.index(0));
-      totals = scf::IfOp::create(builder, loc, isFirst, yield(true), yield(false)).getResults();
+      totals = scf::IfOp::create(builder, loc, isFirst, keep, addOld).getResults();
     }
     for (auto [total, cell, address] : llvm::zip(totals, cells, addresses))
       lanes.store(buffer, address, Lanes::varying(total), maskOf(cell));
@@ -294,7 +296,7 @@ private:
 
   /// Adds up the lanes of each total. Each round halves the lanes that hold parts of one sum, and
   /// so packs two vectors into one.
-  void storeSums(Values totals) {
+  Values sumLanes(Values totals) {
     int64_t count = blocks.lanes;
     for (int64_t parts = count / 2; parts; parts /= 2) {
       Values packed;
@@ -311,11 +313,9 @@ private:
       }
       totals = std::move(packed);
     }
-    for (auto [number, cell] : llvm::enumerate(cells))
-      memref::StoreOp::create(
-          builder, loc,
-          vector::ExtractOp::create(builder, loc, totals[number / count], number % count),
-          nest.operands[2].buffer, addressOf(2, cell));
+    return llvm::map_to_vector(llvm::seq<int64_t>(cells.size()), [&](int64_t number) -> Value {
+      return vector::ExtractOp::create(builder, loc, totals[number / count], number % count);
+    });
   }
 
   const NestAnalysis &nest;
@@ -359,9 +359,14 @@ void RegisterBlocks::setOn(Operation *generic) const {
   generic->setAttr(attributeName, fields.getDictionary(builder.getContext()));
 }
 
-void emitRegisterBlocks(Operation *generic, const NestAnalysis &nest,
-                        const RegisterBlocks &blocks) {
+LogicalResult emitRegisterBlocks(Operation *generic, const NestAnalysis &nest,
+                                 const RegisterBlocks &blocks) {
+  for (const NestAnalysis::Operand &input : ArrayRef(nest.operands).drop_back())
+    if (OpFoldResult stride = input.strides[blocks.axis];
+        stride && !isConstantIntValue(stride, 1 + blocks.sumsPairs))
+      return generic->emitOpError("expected its inputs to be contiguous along the axis");
   BlockEmitter(generic, nest, blocks).run();
+  return success();
 }
 
 } // namespace llvmjit

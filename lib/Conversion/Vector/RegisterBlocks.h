@@ -21,7 +21,7 @@ struct RegisterBlocks {
 
 /// Builds the loops of `generic` before it. A `memref.prefetch` in its body is made once for each
 /// step of a block, at the block's first position.
-void emitRegisterBlocks(mlir::Operation *generic, const NestAnalysis &nest,
-                        const RegisterBlocks &blocks);
+mlir::LogicalResult emitRegisterBlocks(mlir::Operation *generic, const NestAnalysis &nest,
+                                       const RegisterBlocks &blocks);
 
 } // namespace llvmjit

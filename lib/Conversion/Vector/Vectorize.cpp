@@ -4,6 +4,7 @@
 // Each op of the body is placed in the outermost loop that it depends on, so nothing is left for
 // alias analysis to hoist. A branch whose condition differs between lanes runs both ways, masked.
 
+#include "../Gpu/Threads.h"
 #include "Lanes.h"
 #include "NestAnalysis.h"
 #include "RegisterBlocks.h"
@@ -13,6 +14,7 @@
 #include "llvmjit/Runtime/Abi.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -55,7 +57,10 @@ public:
     Scope scope(known);
     for (const NestAnalysis::Operand &operand : nest.operands)
       addresses.push_back(Lanes::uniform(toIndex(operand.offset)));
-    emitLevel(0, 0, {});
+    if (nest.forGpu)
+      threads.emplace(lanes, nest);
+    onlyIf(threads && threads->isSerial() ? threads->isFirst() : Value(),
+           [&] { emitLevel(0, 0, {}); });
   }
 
 private:
@@ -66,6 +71,15 @@ private:
     return nest.body->getTerminator()->getOperand(operand - nest.inputCount);
   }
   Value toIndex(OpFoldResult value) { return getValueOrCreateConstantIndexOp(builder, loc, value); }
+
+  /// A null condition is true.
+  void onlyIf(Value condition, function_ref<void()> body) {
+    OpBuilder::InsertionGuard guard(builder);
+    if (condition)
+      builder.setInsertionPointToStart(
+          scf::IfOp::create(builder, loc, condition, false).thenBlock());
+    body();
+  }
 
   /// Emits what lies within the first `depth` loops, whose bits `open` has. `totals` are the
   /// running results of the reductions; returns their new values.
@@ -89,14 +103,28 @@ private:
     }
     if (depth != nest.firstReduced)
       return totals;
-    for (auto [number, total] : llvm::zip(reductions, totals)) {
-      Lanes result{nest.axis ? Lanes::Kind::Varying : Lanes::Kind::Uniform, total};
-      if (isReducedAxis())
-        result = Lanes::uniform(vector::ExtractOp::create(
-            builder, loc, lanes.foldHalves(yieldedFor(number).getDefiningOp(), total, 1), 0));
-      lanes.store(nest.operands[number].buffer, addresses[number], result, mask);
-    }
+    for (auto [number, total] : llvm::zip(reductions, totals))
+      storeTotal(number, total);
     return {};
+  }
+
+  void storeTotal(unsigned number, Value total) {
+    Operation *combiner = yieldedFor(number).getDefiningOp();
+    Lanes result{nest.axis ? Lanes::Kind::Varying : Lanes::Kind::Uniform, total};
+    if (isReducedAxis())
+      result = Lanes::uniform(
+          vector::ExtractOp::create(builder, loc, lanes.foldHalves(combiner, total, 1), 0));
+    Value isOwn;
+    if (threads && threads->sharesResults()) {
+      result.value = threads->combine(combiner, result.value);
+      isOwn = andInRange(threads->isFirst());
+    }
+    onlyIf(isOwn,
+           [&] { lanes.store(nest.operands[number].buffer, addresses[number], result, mask); });
+  }
+
+  Value andInRange(Value condition) {
+    return isInRange ? arith::AndIOp::create(builder, loc, isInRange, condition) : condition;
   }
 
   bool isOutside(Value value) const {
@@ -133,6 +161,8 @@ private:
       enter(loop, position);
       return emitLevel(depth + 1, open | uint64_t(1) << loop, std::move(running));
     };
+    if (threads)
+      return repeatAcrossThreads(loop, end, totals, descend);
     if (loop != nest.axis)
       return repeat(zero, end, 1, totals, [&](Value at, Values running) {
         return descend(Lanes::uniform(at), std::move(running));
@@ -159,6 +189,41 @@ private:
     });
     mask = Lanes::all();
     return totals;
+  }
+
+  /// Where threads share their results, all take every turn of the parallel loops. One that is past
+  /// the end goes back to the last position, and neither sums nor stores anything there.
+  Values repeatAcrossThreads(unsigned loop, Value end, Values totals,
+                             function_ref<Values(const Lanes &, Values)> body) {
+    int64_t unit = 1;
+    if (loop == nest.axis)
+      unit = lanes.count = nest.lanes;
+    Value first =
+        builder.createOrFold<arith::MulIOp>(loc, threads->placeAlong(loop), lanes.index(unit));
+    bool staysTogether = threads->sharesResults() && nest.isParallel[loop];
+    Value limit = end;
+    if (isInRange && !nest.isParallel[loop])
+      limit = arith::SelectOp::create(builder, loc, isInRange, end, lanes.index(0));
+    auto turn = [&](Value at, Values running) {
+      llvm::SaveAndRestore restoreRange(isInRange);
+      llvm::SaveAndRestore restoreMask(mask);
+      if (staysTogether) {
+        at = builder.createOrFold<arith::AddIOp>(loc, at, first);
+        isInRange =
+            andInRange(arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::slt, at, end));
+        Value last = builder.createOrFold<arith::AddIOp>(loc, end, lanes.index(-1));
+        at = builder.createOrFold<arith::MinSIOp>(loc, at, last);
+      }
+      if (loop != nest.axis)
+        return body(Lanes::uniform(at), std::move(running));
+      if (staysTogether)
+        at = builder.createOrFold<arith::AndIOp>(loc, at, lanes.index(-unit));
+      if (getConstantIntValue(end).value_or(1) % unit)
+        mask = {Lanes::Kind::Range, nullptr, builder.createOrFold<arith::SubIOp>(loc, end, at)};
+      return body({Lanes::Kind::Linear, at, lanes.index(1)}, std::move(running));
+    };
+    return repeat(staysTogether ? lanes.index(0) : first, limit, threads->countAlong(loop) * unit,
+                  std::move(totals), turn);
   }
 
   Values repeat(Value from, Value to, int64_t step, Values totals, Body body) {
@@ -383,6 +448,9 @@ private:
   /// The transposed copy of each operand that has one.
   DenseMap<size_t, Value> copies;
   Lanes mask = Lanes::all();
+  std::optional<Threads> threads;
+  /// Null where every thread is within the parallel loops.
+  Value isInRange;
   llvm::ScopedHashTable<Value, Lanes> known;
 };
 
@@ -390,7 +458,7 @@ struct Vectorize : impl::VectorizeBase<Vectorize> {
   using VectorizeBase::VectorizeBase;
 
   void runOnOperation() override {
-    unsigned bits = vectorBits ? vectorBits : Target::host().vectorBits;
+    unsigned bits = forGpu ? threadVectorBits : vectorBits ? vectorBits : Target::host().vectorBits;
     if (bits < 128 || !llvm::isPowerOf2_32(bits)) {
       getOperation().emitError("expected vector-bits to be a power of two from 128, found ")
           << bits;
@@ -399,13 +467,21 @@ struct Vectorize : impl::VectorizeBase<Vectorize> {
     SmallVector<linalg::GenericOp> generics;
     getOperation().walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
     for (linalg::GenericOp generic : generics) {
-      FailureOr<NestAnalysis> nest = NestAnalysis::analyze(generic, bits);
+      OpBuilder after(generic->getBlock(), std::next(generic->getIterator()));
+      if (forGpu && !llvm::hasSingleElement(generic->getBlock()->getOps<linalg::GenericOp>()))
+        emitBarrier(after, generic.getLoc());
+    }
+    for (linalg::GenericOp generic : generics) {
+      FailureOr<NestAnalysis> nest = NestAnalysis::analyze(generic, bits, forGpu);
       if (failed(nest))
         return signalPassFailure();
-      if (std::optional<RegisterBlocks> blocks = RegisterBlocks::of(generic))
-        emitRegisterBlocks(generic, *nest, *blocks);
-      else
+      std::optional<RegisterBlocks> blocks = RegisterBlocks::of(generic);
+      if (!blocks)
         Vectorizer(generic, *nest).run();
+      else if (failed(forGpu ? generic.emitOpError(
+                                   "is blocked for a CPU; run --trace-expand-contractions first")
+                             : emitRegisterBlocks(generic, *nest, *blocks)))
+        return signalPassFailure();
       generic.erase();
     }
   }

@@ -154,7 +154,7 @@ void transposeBeforePadding(MaterializeOp op) {
 
 } // namespace
 
-double Problem::size(unsigned dim) const { return estimate(std::span(&sizes[dim], 1)); }
+double Problem::size(unsigned dim) const { return estimate(sizes[dim]); }
 
 Exprs spreadStrides(const Exprs &sizes, const Dims &order, size_t run, unsigned elementBytes) {
   constexpr int64_t conflictingBytes = 512;

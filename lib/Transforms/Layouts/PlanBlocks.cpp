@@ -306,7 +306,7 @@ private:
   double countTiles(const Blocking &blocking) const {
     double count = 1;
     for (unsigned dim : parallel)
-      count *= std::ceil(problem.size(dim) / std::max(estimate(blocking.tile[dim]), 1.0));
+      count *= std::ceil(problem.size(dim) / estimate(blocking.tile[dim]));
     return count;
   }
 

@@ -82,6 +82,17 @@ def test_scores_are_never_all_in_memory(attend):
     assert arena < count * length * length
 
 
+def test_one_head_of_symbolic_length_holds_no_scores(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLVMJIT_DUMP_DIR", str(tmp_path))
+    check(
+        lambda *args: F.scaled_dot_product_attention(*args),
+        lambda k: [heads(1, 1, 100 + 90 * k, 32) for _ in range(3)],
+        dynamic=True,
+    )
+    (plan,) = (path.read_text() for path in tmp_path.glob("*.linalg.mlir"))
+    assert not re.search(r"trace.alloc.*s0, s0", plan)
+
+
 def test_caches_are_updated_in_place():
     def decode(x, position, *caches):
         for keys, values in zip(caches[::2], caches[1::2], strict=True):

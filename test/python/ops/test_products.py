@@ -134,3 +134,23 @@ def test_operand_that_is_overwritten_afterwards():
 @pytest.mark.parametrize("dtype", [torch.int64, torch.complex64])
 def test_other_dtypes_stay_in_the_library(dtype):
     check(torch.mm, lambda k: (whole(6, 6, dtype=dtype),) * 2, library=["aten::mm"])
+
+
+def test_size_that_is_a_difference_of_symbols():
+    check(
+        lambda x, prefix, w: (x[:, len(prefix) :].relu() @ w).relu(),
+        lambda k: (whole(40 + k, 90 + 2 * k), whole(23 + k), whole(67 + k, 50 + k)),
+        dynamic=True,
+    )
+
+
+@pytest.mark.parametrize("shape", [(1 << 21, 8), (3, 1 << 22)], ids=["columns", "rows"])
+def test_long_sums_stay_accurate(shape):
+    def gram(x):
+        return x.T @ x if shape[0] > shape[1] else x @ x.T
+
+    compiled = llvmjit.compile(gram)
+    compiled(torch.rand(shape))
+    x = torch.rand(shape)
+    torch.testing.assert_close(compiled(x).double(), gram(x.double()), rtol=5e-6, atol=0)
+    assert llvmjit.stats()["graph_runs"] == 1
