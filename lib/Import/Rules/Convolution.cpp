@@ -71,6 +71,11 @@ Results convolution(Op &op) {
   require(1 - inside <= maxPaddingShare || estimate(channels) < manyChannels ||
               estimate(sizes) < 1 << 24,
           "much of it falls on padding, which the library skips");
+  // Within a network the padding is added by the op before, and here it would take a pass of its
+  // own.
+  require(channels != 1 || groups == 1 || paddedSizes == x.sizes() || op.strides("input")[1] != 1 ||
+              !llvm::isa<mlir::BlockArgument>(x.ir()) || estimate(x.sizes()) < 1 << 18,
+          "it is depthwise, on a large channels-last input that would have to be padded");
   Val padded = x.reindexOr(paddedSizes, unpadded, x.constant(0));
   Val total = contract({padded, inInput}, {weight, inWeight}, sizes, axes + 1);
 

@@ -65,8 +65,12 @@ public:
     });
     for (unsigned dim : summed)
       steps *= dim == axis ? std::ceil(problem.size(dim) / lanes) : problem.size(dim);
-    across = longestLoop(1 << !held);
     along = isAxisSummed() ? longestLoop(1 << held) : loopFrom(axis);
+    across = longestLoop(1 << !held);
+    // With one filter for each image, the rows of the image share its taps.
+    sharesTaps = across.dims.empty() && !isAxisSummed() && usersOf(axis) != 3 && summed.size() > 1;
+    if (sharesTaps)
+      across = longestLoop(1 << held);
     for (unsigned dim : parallel)
       if (!llvm::is_contained(across.dims, dim) && !llvm::is_contained(along.dims, dim))
         others.push_back(dim);
@@ -125,7 +129,8 @@ private:
   Loop longestLoop(unsigned users) const {
     Loop best;
     for (unsigned dim : llvm::reverse(parallel))
-      if (dim != axis && isLinear(dim) && usersOf(dim) == users && best.length < enoughRows)
+      if (!llvm::is_contained(along.dims, dim) && isLinear(dim) && usersOf(dim) == users &&
+          best.length < enoughRows)
         if (Loop loop = loopFrom(dim); loop.length > best.length)
           best = loop;
     return best;
@@ -156,6 +161,9 @@ private:
   double cyclesOfBlock(unsigned rows, unsigned columns) const {
     bool bothAreVectors = !isAxisSummed() && usersOf(axis) == 3;
     double registers = rows * columns, loads = columns + (bothAreVectors ? registers : rows);
+    // Most of these loads straddle two lines.
+    if (sharesTaps)
+      loads = 1.5 * registers + 1;
     bool converts = problem.elementBytes() == 2 && !problem.sumsPairs;
     double misses = 0;
     if (isAxisSummed() || panelBytes(columns) > double(target.nearCacheBytes) / 2)
@@ -252,6 +260,12 @@ private:
            forms[held].bytes > double(target.cacheBytes) / 2;
   }
 
+  /// With so few terms, what matters is to write a large result in long runs.
+  bool isBoundByWrites() const {
+    return !isAxisSummed() && steps <= 16 &&
+           estimate(std::span(problem.sizes).first(problem.rank)) * 4 > double(target.cacheBytes);
+  }
+
   /// Broadcasts that keep moving to new lines of a large operand wait for them.
   double slowdown() const {
     auto isLongRun = [&](unsigned dim) {
@@ -312,6 +326,8 @@ private:
 
   void chooseTile(Blocking &blocking, double cycles) const {
     int64_t width = isAxisSummed() ? int64_t(llvm::alignTo(32, along.block)) : along.block;
+    if (isBoundByWrites() && along.length > along.block)
+      width *= int64_t(tileResults / (across.block * along.block));
     if (sweepsRows()) {
       double parts = target.cores;
       for (unsigned dim : others)
@@ -360,10 +376,9 @@ private:
 
     // The inner loop over tiles should be the one that reads again what fits in the cache.
     double heldBytes = forms[held].bytes, otherBytes = forms[!held].bytes;
-    bool isHeldSmall = heldBytes * (heldBytes <= double(target.cacheBytes) / 2 ? 1
-                                    : isHeldFar()                              ? 4
-                                                                               : HUGE_VAL) <=
-                       otherBytes;
+    bool isHeldSmall = heldBytes <= double(target.cacheBytes) / 2
+                           ? heldBytes <= otherBytes || isBoundByWrites()
+                           : isHeldFar() && heldBytes * 4 <= otherBytes;
     auto rankOf = [&](unsigned dim) {
       // Groups of channels lie side by side, as the channels do.
       bool isAlong = llvm::is_contained(along.dims, dim) || usersOf(dim) == 1U << held ||
@@ -402,6 +417,7 @@ private:
   unsigned held;
   /// The loops of a block's rows and of its columns.
   Loop across, along;
+  bool sharesTaps = false;
   double steps = 1;
 };
 
