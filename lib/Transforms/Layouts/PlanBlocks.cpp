@@ -260,9 +260,9 @@ private:
            forms[held].bytes > double(target.cacheBytes) / 2;
   }
 
-  /// With so few terms, what matters is to write a large result in long runs.
+  /// With so few terms, what matters is to write a large, final result in long runs.
   bool isBoundByWrites() const {
-    return !isAxisSummed() && steps <= 16 &&
+    return !isAxisSummed() && problem.wantedAxis && steps <= 16 &&
            estimate(std::span(problem.sizes).first(problem.rank)) * 4 > double(target.cacheBytes);
   }
 
