@@ -2,6 +2,7 @@
 
 #include "CodeGenerator.h"
 
+#include "Backend.h"
 #include "Diagnostics.h"
 #include "Dumps.h"
 #include "llvmjit/Conversion/Pipelines.h"
@@ -13,11 +14,8 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
-#include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/InstCombine/InstCombine.h"
 #include "llvm/Transforms/Scalar/EarlyCSE.h"
 #include "llvm/Transforms/Scalar/LowerExpectIntrinsic.h"
@@ -52,29 +50,13 @@ Expected<std::unique_ptr<TargetMachine>> makeMachine(CodeGenOptLevel level) {
 
 // The loops arrive vectorized, unrolled and hoisted, so only local clean-up is left.
 void optimize(Module &module, TargetMachine &machine) {
-  LoopAnalysisManager loops;
-  FunctionAnalysisManager functions;
-  CGSCCAnalysisManager components;
-  ModuleAnalysisManager modules;
-  PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerFunctionAnalyses(functions);
-  builder.crossRegisterProxies(loops, functions, components, modules);
+  Analyses analyses(machine);
   FunctionPassManager passes;
   passes.addPass(LowerExpectIntrinsicPass());
   passes.addPass(EarlyCSEPass());
   passes.addPass(InstCombinePass());
   passes.addPass(SimplifyCFGPass());
-  passes.run(*module.getFunction(entryName), functions);
-}
-
-std::string emit(Module &module, TargetMachine &machine, CodeGenFileType type) {
-  SmallString<0> bytes;
-  raw_svector_ostream out(bytes);
-  legacy::PassManager passes;
-  machine.addPassesToEmitFile(passes, out, nullptr, type);
-  passes.run(module);
-  return bytes.str().str();
+  passes.run(*module.getFunction(entryName), analyses.functions);
 }
 
 } // namespace

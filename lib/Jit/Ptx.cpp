@@ -2,6 +2,7 @@
 
 #include "llvmjit/Jit/Ptx.h"
 
+#include "Backend.h"
 #include "Diagnostics.h"
 #include "llvmjit/Conversion/Pipelines.h"
 
@@ -16,14 +17,11 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/DebugInfo.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
 
 #include <mutex>
 
@@ -87,17 +85,9 @@ Error linkLibdevice(Module &module) {
 }
 
 void optimize(Module &module, TargetMachine &machine) {
-  LoopAnalysisManager loops;
-  FunctionAnalysisManager functions;
-  CGSCCAnalysisManager components;
-  ModuleAnalysisManager modules;
-  PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  builder.buildPerModuleDefaultPipeline(OptimizationLevel::O2).run(module, modules);
+  Analyses analyses(machine);
+  analyses.builder.buildPerModuleDefaultPipeline(OptimizationLevel::O2)
+      .run(module, analyses.modules);
 }
 
 void registerTranslations(mlir::DialectRegistry &registry) {
@@ -124,12 +114,7 @@ Expected<std::string> translate(mlir::ModuleOp source, StringRef architecture) {
   if (Error error = linkLibdevice(*module))
     return error;
   optimize(*module, **machine);
-  SmallString<0> text;
-  raw_svector_ostream out(text);
-  legacy::PassManager passes;
-  (*machine)->addPassesToEmitFile(passes, out, nullptr, CodeGenFileType::AssemblyFile);
-  passes.run(*module);
-  return text.str().str();
+  return emit(*module, **machine, CodeGenFileType::AssemblyFile);
 }
 
 struct PrintPtx : mlir::PassWrapper<PrintPtx, mlir::OperationPass<mlir::ModuleOp>> {
